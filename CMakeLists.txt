@@ -30,6 +30,19 @@ target_include_directories(collective_core PUBLIC .)
 target_include_directories(collective_core SYSTEM PRIVATE ${UCX_DIR}/include)
 target_link_libraries(collective_core PUBLIC Threads::Threads PRIVATE rt ${CMAKE_DL_LIBS})
 
+function(build_against_tensorflow target)
+  target_include_directories(${target} SYSTEM PRIVATE ${TENSORFLOW_DIR}/include
+    ${TENSORFLOW_DIR}/include/external/highwayhash ${TENSORFLOW_DIR}/include/external/farmhash_archive/src)
+  # TensorFlow's wheels are built with these, and its headers change layout with them.
+  target_compile_definitions(${target} PRIVATE NDEBUG EIGEN_MAX_ALIGN_BYTES=64)
+  target_link_directories(${target} PRIVATE ${TENSORFLOW_DIR})
+  target_link_libraries(${target} PRIVATE -l:libtensorflow_framework.so.2)
+  # The default linker spends half a minute on TensorFlow's symbols.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=gold HAS_GOLD)
+  target_link_options(${target} PRIVATE $<$<BOOL:${HAS_GOLD}>:-fuse-ld=gold>)
+endfunction()
+
 if(COLLECTIVE_PACKAGE)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 CONFIG REQUIRED)
@@ -40,20 +53,13 @@ if(COLLECTIVE_PACKAGE)
   file(GLOB op_sources CONFIGURE_DEPENDS native/tensorflow/*.cc)
   add_library(collective_ops MODULE ${op_sources})
   set_source_files_properties(native/tensorflow/xla_calls.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  target_include_directories(collective_ops SYSTEM PRIVATE ${TENSORFLOW_DIR}/include
-    ${TENSORFLOW_DIR}/include/external/highwayhash ${TENSORFLOW_DIR}/include/external/farmhash_archive/src)
-  # TensorFlow's wheels are built with these, and its headers change layout with them.
-  target_compile_definitions(collective_ops PRIVATE NDEBUG EIGEN_MAX_ALIGN_BYTES=64)
-  target_link_directories(collective_ops PRIVATE ${TENSORFLOW_DIR})
-  target_link_libraries(collective_ops PRIVATE collective_core -l:libtensorflow_framework.so.2 -l:libtensorflow_cc.so.2)
-  # The default linker spends half a minute on TensorFlow's symbols.
-  include(CheckLinkerFlag)
-  check_linker_flag(CXX -fuse-ld=gold HAS_GOLD)
-  target_link_options(collective_ops PRIVATE $<$<BOOL:${HAS_GOLD}>:-fuse-ld=gold>)
+  target_link_libraries(collective_ops PRIVATE collective_core -l:libtensorflow_cc.so.2)
+  build_against_tensorflow(collective_ops)
 
   install(TARGETS collective_core native collective_ops LIBRARY DESTINATION .)
 endif()
 
 if(COLLECTIVE_TESTS)
   add_subdirectory(tests/native)
+  add_subdirectory(tests/simulator)
 endif()

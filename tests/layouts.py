@@ -1,4 +1,4 @@
-"""Runs test bodies under a CollectiveStrategy, on workers x devices."""
+"""Runs test bodies under a CollectiveStrategy, on workers x devices. "2x1gpu" is on GPUs."""
 
 import atexit
 import contextlib
@@ -9,10 +9,12 @@ import itertools
 import numpy as np
 from absl.testing import parameterized
 
+from tests import gpus
 from tests.processes import Workers
 
 ALL = ("1x1", "1x2", "2x1", "3x1", "2x2")
 SEVERAL = ("1x2", "2x1", "2x2")
+ON_GPUS = ("1x2gpu", "2x1gpu", "2x2gpu")
 MAX_DEVICES = 3
 
 _pools = {}
@@ -58,12 +60,15 @@ def run(layout, body, *args, **env):
 @contextlib.contextmanager
 def running(layout, body, *args, **env):
     """Yields a function that waits for the results. Meanwhile another number of workers can run."""
-    count, devices = map(int, layout.split("x"))
-    key = count, *env.items()
+    count, devices = map(int, layout.removesuffix("gpu").split("x"))
+    gpus_each = max(devices, 1) if layout.endswith("gpu") else 0
+    key = count, gpus_each, *env.items()
     if key not in _pools:
-        _pools[key] = Workers(
-            count, env, forked=all(name.startswith("COLLECTIVE_") for name in env)
-        )
+        forked = all(name.startswith(("COLLECTIVE_", "SIMULATOR_")) for name in env)
+        if gpus_each:
+            simulated = any(name.startswith("SIMULATOR_") for name in env)
+            env = {**gpus.environment(count * gpus_each, simulated), **env}
+        _pools[key] = Workers(count, env, forked, share_gpus=gpus_each > 0)
 
     def finish():
         results = _pools[key].collect()
@@ -71,7 +76,7 @@ def running(layout, body, *args, **env):
         return [result for (result,) in results]
 
     try:
-        _pools[key].start(_in_worker, devices, body, args)
+        _pools[key].start(_in_worker, "GPU" if gpus_each else "CPU", devices, body, args)
         yield finish
     finally:
         if not _pools[key].idle:
@@ -88,17 +93,18 @@ def _close_pools():
 def _make_cpus():
     import tensorflow as tf
 
+    gpus.avoid_gpu_code()
     tf.config.set_logical_device_configuration(
         tf.config.list_physical_devices("CPU")[0],
         [tf.config.LogicalDeviceConfiguration()] * MAX_DEVICES,
     )
 
 
-def _in_worker(devices, body, args):
+def _in_worker(kind, devices, body, args):
     from collective_strategy import CollectiveStrategy
 
     _make_cpus()
-    strategy = CollectiveStrategy([f"CPU:{i}" for i in range(devices)]) if devices else None
+    strategy = CollectiveStrategy([f"{kind}:{i}" for i in range(devices)]) if devices else None
     return (body(strategy, *args),)
 
 
@@ -130,7 +136,10 @@ def evaluate(mode, build):
 def session():
     import tensorflow as tf
 
-    config = tf.compat.v1.ConfigProto(device_count={"CPU": MAX_DEVICES})
+    config = tf.compat.v1.ConfigProto(
+        device_count={"CPU": MAX_DEVICES},
+        allow_soft_placement=bool(tf.config.get_visible_devices("GPU")),  # For strings.
+    )
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as sess:
         yield sess
 

@@ -29,11 +29,6 @@ ENVIRONMENT = {
 }
 
 
-def using_library(path):
-    """Settings that make one library serve as both NCCL and the CUDA runtime."""
-    return {"COLLECTIVE_NCCL_LIBRARY": str(path), "COLLECTIVE_CUDA_LIBRARY": str(path)}
-
-
 def reserve_port():
     """The socket keeps its port from other programs, and lets a worker listen on it."""
     holder = socket.socket()
@@ -62,7 +57,7 @@ class _Forked:
     """A worker that was forked from a process that has only imported TensorFlow and Keras."""
 
     def __init__(self, env, pipe, log):
-        link = _fork_server()
+        link = _fork_server(env.get("LD_LIBRARY_PATH", ""))
         link.send(env)
         for descriptor in (pipe, log):
             multiprocessing.reduction.send_handle(link, descriptor.fileno(), None)
@@ -83,10 +78,12 @@ class _Forked:
 
 
 @functools.cache
-def _fork_server():
+def _fork_server(library_path):
+    """The loader reads its path when a process starts, so each path needs a server."""
+    env = {**ENVIRONMENT, "LD_LIBRARY_PATH": library_path}
     ours, theirs = multiprocessing.connection.Pipe()
     command = [sys.executable, "-m", "tests.worker", str(theirs.fileno()), "fork"]
-    ours.server = subprocess.Popen(command, env=ENVIRONMENT, cwd=ROOT, pass_fds=[theirs.fileno()])
+    ours.server = subprocess.Popen(command, env=env, cwd=ROOT, pass_fds=[theirs.fileno()])
     theirs.close()
     return ours
 
@@ -100,9 +97,10 @@ def is_running(pid):
 
 class Workers:
     """Processes with a TF_CONFIG each, that run the functions they are sent. Forked ones start at
-    once, but `env` comes too late for anything that is read on import."""
+    once, but `env` comes too late for anything that is read on import. With `share_gpus`, each
+    sees only its part of those that `env` names."""
 
-    def __init__(self, count, env=None, forked=False):
+    def __init__(self, count, env=None, forked=False, share_gpus=False):
         self._ports = [reserve_port() for _ in range(count)]
         self.addresses = [f"127.0.0.1:{port.getsockname()[1]}" for port in self._ports]
         self.processes, self._pipes, self._logs = [], [], []
@@ -112,6 +110,9 @@ class Workers:
                 "task": {"type": "worker", "index": rank},
             }
             own_env = {**ENVIRONMENT, "TF_CONFIG": json.dumps(config), **(env or {})}
+            if share_gpus:
+                names = own_env["CUDA_VISIBLE_DEVICES"].split(",")
+                own_env["CUDA_VISIBLE_DEVICES"] = ",".join(names[rank::count])
             ours, theirs = multiprocessing.connection.Pipe()
             log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
             self.processes.append(

@@ -1,10 +1,9 @@
-"""The GPU paths: on the stand-in, against the real libraries, and on real GPUs if there are any."""
+"""The GPU paths: on the simulator, against the real libraries, and on real GPUs if there are any."""
 
 import concurrent.futures
 import ctypes
 import importlib.metadata
 import json
-import os
 import re
 import sys
 import types
@@ -18,19 +17,11 @@ from absl.testing import parameterized
 
 from collective_strategy import native
 from collective_strategy.cli import probe, resources
+from tests import gpus
 from tests.layouts import on_each_worker
-from tests.processes import ROOT, Workers, run, using_library
-from tests.test_native_suite import build
+from tests.processes import ROOT, Workers, run
 
 COMMAND = [sys.executable, "-m", "collective_strategy"]
-
-
-def stand_in(**settings):
-    library = os.environ.get("STAND_IN_LIBRARY") or build("", "stand_in") / "libstand_in.so"
-    return {
-        **using_library(os.path.abspath(library)),
-        **{f"STAND_IN_{k}": v for k, v in settings.items()},
-    }
 
 
 def on_two_gpus(body):
@@ -46,10 +37,10 @@ def interface_of(array, **changes):
 
 
 @pytest.mark.timeout(600)
-class StandInTest(parameterized.TestCase):
+class NativeModuleTest(parameterized.TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.worker = cls.enter_context(Workers(1, {**stand_in(), "TF_CONFIG": ""}))
+        cls.worker = cls.enter_context(Workers(1, {**gpus.environment(2), "TF_CONFIG": ""}))
 
     def test_takes_dlpack_and_the_cuda_array_interface(self):
         def body(comm):
@@ -90,8 +81,8 @@ class StandInTest(parameterized.TestCase):
 
     @parameterized.named_parameters(
         ("blocking", {"NCCL_COMM_BLOCKING": "1"}, "NCCL_COMM_BLOCKING=1.*Unset it"),
-        ("no_gpu", {"STAND_IN_GPUS": "0"}, "has no GPU:0 .no CUDA-capable device.*nvidia-smi"),
-        ("too_old", {"STAND_IN_VERSION": "2708"}, r"NCCL 2\.7\.8 in .*needs 2\.26\.0.*\[cuda\]"),
+        ("no_gpu", {"CUDA_VISIBLE_DEVICES": ""}, "has no GPU:0 .no CUDA-capable device.*nvidia-smi"),
+        ("too_old", {"SIMULATOR_NCCL_VERSION": "2708"}, r"NCCL 2\.7\.8 in .*needs 2\.26\.0.*\[cuda\]"),
         (
             "no_library",
             {"COLLECTIVE_NCCL_LIBRARY": "/nowhere.so"},
@@ -105,7 +96,7 @@ class StandInTest(parameterized.TestCase):
                 job.connect(["GPU:0", "GPU:1"], transport="nccl")
             return job.connect(["GPU:0", "GPU:1"])[0].transport, job.transport_reason
 
-        with Workers(1, {**stand_in(), **settings}) as worker:
+        with Workers(1, {**gpus.environment(2, simulated=True), **settings}) as worker:
             [(transport, reason)] = worker.run(body)
         self.assertEqual(transport, "shm")
         self.assertRegex(reason, message)

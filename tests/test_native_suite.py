@@ -2,16 +2,16 @@
 
 import concurrent.futures
 import functools
-import os
 import platform
 import re
 
 import libucx
-import nvidia
 import pytest
 from absl.testing import parameterized
 
-from tests.processes import ROOT, run, using_library
+from tests import simulator
+from tests.building import build
+from tests.processes import run
 
 SHARDS = 3  # Many tests mostly sleep.
 SANITIZERS = {
@@ -27,29 +27,15 @@ def start_building(sanitizer):
     return _builder.submit(build, sanitizer, "all", ("nice", "-n", 19))
 
 
-@functools.cache
-def build(sanitizer, target, prefix=()):
-    tree = ROOT / "build" / f"tests-{sanitizer.split(',')[0] or 'plain'}"
-    options = ["PACKAGE=OFF", "TESTS=ON", f"SANITIZER={sanitizer}"]
-    defines = [f"-DCOLLECTIVE_{each}" for each in options]
-    defines += [f"-DNVIDIA_DIR={nvidia.__path__[0]}", f"-DUCX_DIR={libucx.__path__[0]}"]
-    for command in (
-        ["-S", ROOT, "-B", tree, "-G", "Ninja", *defines],
-        ["--build", tree, "--target", target, "--parallel", len(os.sched_getaffinity(0))],
-    ):
-        result = run(*prefix, "cmake", *command, timeout=3000)
-        assert result.returncode == 0, result.stdout + result.stderr
-    return tree / "tests/native"
-
-
 def run_native(sanitizer, *arguments, **settings):
     # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
     fixed = ["setarch", platform.machine(), "-R"]
     prefix = fixed if run(*fixed, "true").returncode == 0 else []
     folder = start_building(sanitizer).result()
-    env = {**using_library(folder / "libstand_in.so"), **settings}
+    env = simulator.environment(folder / "simulator", GPUS=4, **settings)
+    env["CUDA_VISIBLE_DEVICES"] = "0,1,2,3"
     env["COLLECTIVE_UCX_LIBRARY"] = f"{libucx.__path__[0]}/lib/libucp.so.0"
-    return run(*prefix, folder / "native_tests", *arguments, env=env, timeout=600)
+    return run(*prefix, folder / "native/native_tests", *arguments, env=env, timeout=600)
 
 
 @pytest.mark.timeout(900)
@@ -77,6 +63,6 @@ class NativeSuiteTest(parameterized.TestCase):
         ("for_a_new_output", "AllToAllTakesUnevenSplits/nccl-threads/2", "4"),
     )
     def test_fails_without_the_event_wait(self, test, number):
-        result = run_native("thread", test, STAND_IN_DROP_WAIT=number)
+        result = run_native("thread", test, DROP_WAIT=number)
         self.assertNotEqual(result.returncode, 0)
-        self.assertIn("a buffer was used before its event", result.stderr)
+        self.assertIn("nothing orders", result.stderr)

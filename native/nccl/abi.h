@@ -3,7 +3,7 @@
 #include <cstddef>
 
 // The parts of NCCL and the CUDA runtime that are used, declared here so that building needs
-// neither. tests/stand_in/abi_check.cc holds them against the real headers.
+// neither. tests/simulator/abi_check.cc holds them against the real headers.
 namespace collective::nccl {
 
 using Stream = void*;

@@ -1,16 +1,3 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
 add_executable(native_tests ${test_sources})
 target_link_libraries(native_tests PRIVATE collective_core)
-
-set(NVIDIA_DIR "" CACHE PATH "The nvidia folder of the installed wheels, to build the stand-in")
-if(NVIDIA_DIR)
-  file(GLOB stand_in_sources CONFIGURE_DEPENDS ../stand_in/*.cc)
-  add_library(stand_in MODULE ${stand_in_sources})
-  target_include_directories(stand_in PRIVATE ${PROJECT_SOURCE_DIR})
-  foreach(wheel nccl cuda_runtime cuda_nvcc cuda_cccl)
-    target_include_directories(stand_in SYSTEM PRIVATE ${NVIDIA_DIR}/${wheel}/include)
-  endforeach()
-  target_link_libraries(stand_in PRIVATE Threads::Threads)
-  # Its calls to itself must not reach the same names in TensorFlow's library.
-  target_link_options(stand_in PRIVATE -Wl,-Bsymbolic)
-endif()

@@ -1,4 +1,6 @@
 // What is particular to NCCL: streams, its own faults, and set-up.
+#include <dlfcn.h>
+
 #include <cstdlib>
 #include <future>
 #include <thread>
@@ -15,15 +17,24 @@ const Backend& Gpus() {
   return backend;
 }
 
-// Tells the stand-in to misbehave. No other thread may be running while it is made or destroyed.
-struct Fault {
-  explicit Fault(const char* name) {
-    Gpus();
-    if (nccl::Nccl().path.find("stand_in") == std::string::npos)
-      throw Skip{"it needs the stand-in"};
-    setenv("STAND_IN_FAULT", name, 1);
-  }
-  ~Fault() { unsetenv("STAND_IN_FAULT"); }
+template <typename Signature>
+Signature* FromSimulator(const char* name) {
+  Gpus();
+  void* function = dlsym(dlopen(nccl::Nccl().path.c_str(), RTLD_NOW), name);
+  if (!function) throw Skip{"it needs the simulator"};
+  return reinterpret_cast<Signature*>(function);
+}
+
+// Changes one of the simulator's settings for a while.
+class Simulated {
+ public:
+  Simulated(const char* name, const char* value) : name_(name) { set_(name, value); }
+  ~Simulated() { set_(name_, ""); }
+
+ private:
+  using Set = void(const char*, const char*);
+  Set* const set_ = FromSimulator<Set>("simulator_set");
+  const char* const name_;
 };
 
 std::vector<std::unique_ptr<Communicator>> ConnectTwo(double startup_seconds = 60) {
@@ -33,7 +44,7 @@ std::vector<std::unique_ptr<Communicator>> ConnectTwo(double startup_seconds = 6
 
 void WithFault(const char* name, const std::function<void(Rank&)>& body) {
   auto comms = ConnectTwo();
-  const Fault fault(name);
+  const Simulated fault("FAULT", name);
   InThreads(2, [&](int rank) {
     Rank self{std::move(comms[rank]), Gpus().memory(rank), rank, 2};
     body(self);
@@ -73,7 +84,7 @@ TEST(NcclSelfCheckFindsBrokenPeerAccess) {
         {"hang", ErrorKind::kTimeout, "waited 0.5 s for NCCL"},
         {"stuck", ErrorKind::kTimeout, "NCCL_P2P_DISABLE=1"},
         {"error", ErrorKind::kSystem, "unhandled system error"}}) {
-    const Fault fault(name);
+    const Simulated fault("FAULT", name);
     const std::string wrong = CheckError(
         [kind = kind] { ConnectTwo(kind == ErrorKind::kTimeout ? 0.5 : 60); }, kind, text);
     if (!wrong.empty()) ReportFailure(name, __LINE__, wrong);

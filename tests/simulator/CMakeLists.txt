@@ -1,0 +1,20 @@
+set(NVIDIA_DIR "" CACHE PATH "The nvidia folder of the installed wheels, for their headers")
+
+file(GLOB simulator_sources CONFIGURE_DEPENDS *.cc)
+add_library(simulator SHARED ${simulator_sources})
+set_source_files_properties(abi_check.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(simulator PUBLIC ${PROJECT_SOURCE_DIR})
+foreach(wheel nccl cuda_runtime cuda_nvcc cuda_cccl)
+  target_include_directories(simulator SYSTEM PUBLIC ${NVIDIA_DIR}/${wheel}/include)
+endforeach()
+target_compile_options(simulator PRIVATE -O1)
+target_link_libraries(simulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Its calls to itself must not reach the same names in TensorFlow's library.
+target_link_options(simulator PRIVATE -Wl,-Bsymbolic)
+
+if(TENSORFLOW_DIR)
+  add_library(simulator_kernels MODULE tensorflow/kernels.cc)
+  target_compile_options(simulator_kernels PRIVATE -O1)
+  target_link_libraries(simulator_kernels PRIVATE simulator)
+  build_against_tensorflow(simulator_kernels)
+endif()
