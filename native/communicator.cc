@@ -10,6 +10,7 @@
 #include "native/core/call_watch.h"
 #include "native/core/float_mode.h"
 #include "native/core/process.h"
+#include "native/core/site.h"
 #include "native/core/timeline.h"
 
 namespace collective {
@@ -97,13 +98,27 @@ void Communicator::Run(Call& call, const Body& body) {
   while (!Attempt(call, body)) continue;
 }
 
-// Returns false if it only told the ranks that have joined what call to make next.
+double Communicator::TimeoutOf(const CallOptions& options) const {
+  return options.timeout_seconds > 0 ? options.timeout_seconds : timeout_seconds_;
+}
+
+void Communicator::Finish(const CallOptions& options) {
+  try {
+    transport_->Finish(Wait(TimeoutOf(options), options.cancelled));
+  } catch (const Error& error) {
+    group_.progress->Fail();
+    Fail(error.kind(), "call #", instance_key_, " in group ", group_.key,
+         " failed: ", error.what());
+  }
+}
+
+// Returns false if it only told the ranks that have joined what call to make next, or only compared
+// the sites.
 bool Communicator::Attempt(Call& call, const Body& body) {
   const CallOptions& options = call.options;
   const uint64_t key = instance_key_ + 1;
   CallWatch watch(group_, call.operation, key);
-  const Wait wait(options.timeout_seconds > 0 ? options.timeout_seconds : timeout_seconds_,
-                  options.cancelled, &watch, options.hurried);
+  const Wait wait(TimeoutOf(options), options.cancelled, &watch, options.hurried);
   Channel& channel = transport_->channel();
   timeline::Span span;
   try {
@@ -121,10 +136,16 @@ bool Communicator::Attempt(Call& call, const Body& body) {
       call.device_shared |= other.device_shared;
       agreed &= !other.refused && other.digest == own.digest && other.instance_key == key;
     }
+    if (agreed && !any_joined && HaveDifferentSites(headers)) {
+      CompareSites(call, watch.title(), wait);
+      call.sites_agree = true;  // Comparing has overwritten what was staged, so it starts again.
+      return false;
+    }
     instance_key_ = key;
     if (!agreed) Diagnose(call, headers, watch.title(), wait);
     const bool only_briefs = any_joined && !own.joined;
     only_briefs ? void(channel.Gather(Brief(call), wait)) : body(headers, wait);
+    if (!options.deferred) transport_->Finish(wait);
     span.Record(group_, call, key, false);
     group_.progress->Finish(key);
     return !only_briefs;
@@ -137,6 +158,7 @@ bool Communicator::Attempt(Call& call, const Body& body) {
       throw;
     }
     channel.Abort(error);
+    group_.progress->Fail();
     const bool own_doing = std::string_view(error.what()).rfind(group_.own_name() + " ", 0) == 0;
     if (error.kind() != ErrorKind::kTimeout && !own_doing) MarkAsVictim();
     Fail(error.kind(), watch.title(), " failed: ", error.what());
@@ -144,8 +166,25 @@ bool Communicator::Attempt(Call& call, const Body& body) {
     // The peers are already moving data, and would wait for this rank's share.
     channel.Abort(
         Error(ErrorKind::kAborted, Concat(group_.own_name(), " could not go on: ", error.what())));
+    group_.progress->Fail();
     throw;
   }
+}
+
+void Communicator::CompareSites(const Call& call, const std::string& title, const Wait& wait) {
+  std::vector<Site> sites;
+  for (const auto& bytes :
+       transport_->channel().Gather(Writer().Put(call.options.site).bytes(), wait))
+    sites.push_back(Reader(bytes).GetVector<int32_t>());
+  const std::optional<std::pair<int, int>> ranks = FindConflict(sites);
+  if (!ranks) return;
+  ++instance_key_;
+  const auto at = [&](int r) {
+    return group_.members[r].name + " is at " + DescribeSite(sites[r]);
+  };
+  Fail(ErrorKind::kMismatch, title, " does not match: in the same traced function, ",
+       at(ranks->first), ", but ", at(ranks->second),
+       ".\nEvery replica must run the same collectives, in the same order.");
 }
 
 void Communicator::Diagnose(const Call& call, const Headers& headers, const std::string& title,
@@ -283,6 +322,7 @@ void Communicator::Abort(const std::string& reason, ErrorKind kind) {
 
 void Communicator::Close() {
   if (!InOwnProcess()) return;
+  if (!HasEnded()) group_.supervisor->AwaitTransfers(group_);
   // An earlier departure is the cause to pass on: this rank may be leaving because of it.
   const std::string why = group_.supervisor->FindDeparture(group_).value_or(
       group_.own_name() +

@@ -13,7 +13,8 @@ namespace collective {
 //
 // Each call blocks until its outputs are ready, and throws Error. Before any output is written,
 // the ranks compare the call: bad or differing arguments fail on all of them, and leave the
-// communicator usable. One thread at a time may make calls; any thread may abort.
+// communicator usable. A call on GPUs can also be deferred, so that several are queued and then
+// awaited together. One thread at a time may make calls; any thread may abort.
 class Communicator {
  public:
   Communicator(Group group, std::unique_ptr<Transport> transport, double timeout_seconds);
@@ -33,6 +34,12 @@ class Communicator {
   void OrderAfter(void* stream, CallOptions& options) const;
 
   bool CanHurry() const { return transport_->CanHurry(); }
+
+  // Returns, or throws, once no deferred call uses its tensors any more. A call that is not
+  // deferred and succeeds has done the same.
+  void Finish(const CallOptions& options = {});
+  // Whether there is anything to Finish.
+  bool IsAtWork() const { return transport_->IsAtWork(); }
 
   // Reduces a pack of tensors as one message. Every rank gets the same bits.
   void AllReduce(DType dtype, std::vector<Operand> pack, ReduceOp op,
@@ -83,6 +90,8 @@ class Communicator {
 
   void Run(Call& call, const Body& body);
   bool Attempt(Call& call, const Body& body);
+  void CompareSites(const Call& call, const std::string& title, const Wait& wait);
+  double TimeoutOf(const CallOptions& options) const;
   static std::string Brief(const Call& call);
   void StandIn(const std::string& brief, CallOptions options);
   [[noreturn]] void Diagnose(const Call& call, const std::vector<Header>& headers,

@@ -99,21 +99,12 @@ std::vector<int> Job::AssignNodes(const Group& group) const {
   return nodes;
 }
 
-std::vector<std::unique_ptr<Transport>> Job::ConnectNccl(const std::vector<Group>& ranks,
-                                                         const GroupConfig& config,
-                                                         const Bootstrap& bootstrap,
-                                                         const Wait& wait) const {
-  const auto make_channels = [one_node = choice_.one_node, session = session_](
-                                 const std::vector<Group>& ranks, const Bootstrap& bootstrap) {
-    if (one_node) return Upcast<Channel>(shm::ShmTransport::Connect(ranks, bootstrap));
-    std::vector<std::unique_ptr<Channel>> channels;
-    for (const Group& group : ranks)
-      channels.push_back(std::make_unique<control::RelayChannel>(session, group));
-    return channels;
-  };
-  std::vector<int> gpus;
-  for (const std::string& device : config.devices) gpus.push_back(*nccl::ParseGpu(device));
-  return nccl::NcclTransport::Connect(ranks, gpus, make_channels, bootstrap, wait);
+std::vector<std::unique_ptr<Transport>> Job::ConnectHosts(const std::vector<Group>& ranks,
+                                                          const Bootstrap& bootstrap) const {
+  if (choice_.one_node && choice_.transport != "ucx")
+    return Upcast<Transport>(shm::ShmTransport::Connect(ranks, bootstrap));
+  return Upcast<Transport>(
+      ucx::UcxTransport::Connect(ranks, AssignNodes(ranks[0]), session_->interface(), bootstrap));
 }
 
 std::vector<std::unique_ptr<Communicator>> Job::Connect(const GroupConfig& config,
@@ -131,14 +122,12 @@ std::vector<std::unique_ptr<Communicator>> Job::Connect(const GroupConfig& confi
   }
   choice_ = ChooseTransport(offers);
   const std::vector<Group> ranks = FormGroup(offers);
-  std::vector<std::unique_ptr<Transport>> transports;
+  std::vector<std::unique_ptr<Transport>> transports = ConnectHosts(ranks, bootstrap);
   if (choice_.transport == "nccl") {
-    transports = ConnectNccl(ranks, config, bootstrap, Wait(config_.startup_seconds, cancelled));
-  } else if (choice_.transport == "ucx") {
-    transports = Upcast<Transport>(
-        ucx::UcxTransport::Connect(ranks, AssignNodes(ranks[0]), session_->interface(), bootstrap));
-  } else {
-    transports = Upcast<Transport>(shm::ShmTransport::Connect(ranks, bootstrap));
+    std::vector<int> gpus;
+    for (const std::string& device : config.devices) gpus.push_back(*nccl::ParseGpu(device));
+    transports = nccl::NcclTransport::Connect(ranks, gpus, std::move(transports), bootstrap,
+                                              Wait(config_.startup_seconds, cancelled));
   }
   std::vector<std::unique_ptr<Communicator>> communicators;
   for (size_t i = 0; i < ranks.size(); ++i) {

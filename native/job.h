@@ -52,10 +52,8 @@ class Job {
  private:
   std::vector<Group> FormGroup(const std::vector<Offer>& offers);
   std::vector<int> AssignNodes(const Group& group) const;
-  std::vector<std::unique_ptr<Transport>> ConnectNccl(const std::vector<Group>& ranks,
-                                                      const GroupConfig& config,
-                                                      const Bootstrap& bootstrap,
-                                                      const Wait& wait) const;
+  std::vector<std::unique_ptr<Transport>> ConnectHosts(const std::vector<Group>& ranks,
+                                                       const Bootstrap& bootstrap) const;
 
   const JobConfig config_;
   std::shared_ptr<control::Session> session_;

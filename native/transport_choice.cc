@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "native/core/bytes.h"
 #include "native/core/process.h"
@@ -44,6 +45,17 @@ void RequireDistinctGpus(const std::vector<Offer>& offers) {
            "NCCL_MULTI_RANK_GPU_ENABLE=1 with NCCL 2.30 or later.");
     }
   }
+}
+
+// Virtual GPUs are one card to NCCL, and a worker that makes them shares it on purpose.
+std::string FindSplitCard(const Offer& offer) {
+  std::set<std::string> seen;
+  for (size_t i = 0; i < offer.gpu_ids.size(); ++i) {
+    if (!offer.gpu_ids[i].empty() && !seen.insert(offer.gpu_ids[i]).second)
+      return Concat("has several replicas on ", offer.devices[i],
+                    ", and NCCL needs a GPU for each.");
+  }
+  return "";
 }
 
 std::string HostName(const Offer& offer) { return offer.host.substr(0, offer.host.find(' ')); }
@@ -90,8 +102,9 @@ TransportChoice ChooseTransport(const std::vector<Offer>& offers) {
       Fail(ErrorKind::kMismatch, "rank 0 asked for transport '", wanted, "', rank ", worker,
            " for '", offer.transport, "'");
     }
-    if (no_nccl.empty() && !offer.nccl_problem.empty())
-      no_nccl = Concat("rank ", worker, " ", offer.nccl_problem);
+    const std::string problem =
+        offer.nccl_problem.empty() && wanted == "auto" ? FindSplitCard(offer) : offer.nccl_problem;
+    if (no_nccl.empty() && !problem.empty()) no_nccl = Concat("rank ", worker, " ", problem);
     if (apart.empty() && offer.neighbour != 0) {
       apart = offer.host == offers[0].host
                   ? Concat("rank 0 and rank ", worker, " do not see the same /dev/shm")

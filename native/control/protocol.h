@@ -13,7 +13,7 @@
 namespace collective::control {
 
 inline constexpr uint64_t kMagic = 0x3176746c'6c6f63c5;
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 inline constexpr size_t kMaxGreetingBytes = 4 << 10;  // Until a connection is known to be a worker.
 inline constexpr size_t kMaxFrameBytes = 32 << 20;

@@ -4,14 +4,6 @@
 
 namespace collective::control {
 
-std::vector<Header> RelayChannel::Meet(const Header& header, const Wait& wait) {
-  std::vector<Header> headers;
-  for (const auto& bytes : session_->Round(group_, Writer().Put(header).bytes(), wait)) {
-    headers.push_back(Reader(bytes).Get<Header>());
-  }
-  return headers;
-}
-
 std::vector<std::string> RelayChannel::Gather(const std::string& bytes, const Wait& wait) {
   const size_t step = kMaxRoundBytes / group_.size() - 1;
   std::vector<std::string> all(group_.size());

@@ -3,20 +3,18 @@
 #include <memory>
 
 #include "native/control/session.h"
-#include "native/core/transport.h"
 
 namespace collective::control {
 
-// A channel through the coordinator. It reaches every host, and suits small messages.
-class RelayChannel final : public Channel {
+// Passes messages through the coordinator. It is for set-up, before there is a transport.
+class RelayChannel {
  public:
   RelayChannel(std::shared_ptr<Session> session, Group group)
       : session_(std::move(session)), group_(std::move(group)) {}
 
-  std::vector<Header> Meet(const Header& header, const Wait& wait) override;
-  std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
-  void Abort(const Error& error) override { session_->Abort(group_, error); }
-  std::optional<Error> Failure() override { return session_->FindFailure(group_, 0); }
+  // Returns every rank's bytes.
+  std::vector<std::string> Gather(const std::string& bytes, const Wait& wait);
+  void Abort(const Error& error) { session_->Abort(group_, error); }
 
  private:
   const std::shared_ptr<Session> session_;

@@ -10,6 +10,7 @@ namespace {
 
 // How long the coordinator gets to confirm a withdrawal, or to take a goodbye.
 constexpr double kConfirmSeconds = 2;
+constexpr double kTransferSeconds = 30;
 
 struct AllSessions {
   std::mutex mutex;
@@ -62,7 +63,10 @@ Session::Session(const JobConfig& config, const Wait& wait)
 void Session::Leave(const std::string& last_words) {
   if (timeline::IsRecording()) CollectTimeline();
   {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    for (const auto& [seat, weak] : std::map(enrolled_)) {
+      if (const auto progress = weak.lock()) AwaitTransfers(lock, seat.first, *progress);
+    }
     if (!last_words_.empty()) return;
     last_words_ = last_words;
     const std::string why = Concat("rank ", rank_, " ", last_words);
@@ -215,6 +219,26 @@ std::vector<Position> Session::Locate(const Group& group) {
   };
   positions.erase(std::remove_if(positions.begin(), positions.end(), senseless), positions.end());
   return positions;
+}
+
+void Session::AwaitTransfers(const Group& group) {
+  std::unique_lock lock(mutex_);
+  AwaitTransfers(lock, group.id, *group.progress);
+}
+
+void Session::AwaitTransfers(std::unique_lock<std::mutex>& lock, const std::string& group_id,
+                             const Progress& own) {
+  const Position here = own.Read(0);
+  // A rank that leaves in the middle of a call fails it anyway.
+  if (!own.uses_gpu() || here.transferred != here.entered) return;
+  const auto is_transferring = [&](const Position& peer) {
+    return peer.transferred < here.transferred;
+  };
+  for (const Wait limit(kTransferSeconds); !limit.expired() && !endings_.count(group_id);) {
+    const std::vector<Position> positions = Inquire(lock, group_id);
+    if (std::none_of(positions.begin(), positions.end(), is_transferring)) return;
+    changed_.wait_for(lock, kPollInterval);
+  }
 }
 
 // Without rank 0 no fault would be noticed, so its loss ends even the groups that it is not in.

@@ -40,6 +40,7 @@ class Session final : public Supervisor {
   Patience patience() const override { return patience_; }
   void Enrol(const Group& group) override;
   std::vector<Position> Locate(const Group& group) override;
+  void AwaitTransfers(const Group& group) override;
   std::optional<std::string> FindDeparture(const Group& group) override;
   void Abort(const Group& group, const Error& error) override;
   std::optional<Error> FindFailure(const Group& group, double grace_seconds) override;
@@ -71,6 +72,8 @@ class Session final : public Supervisor {
   void Leave(const std::string& last_words);
   // The rest need the lock.
   std::vector<Position> Inquire(std::unique_lock<std::mutex>& lock, const std::string& group_id);
+  void AwaitTransfers(std::unique_lock<std::mutex>& lock, const std::string& group_id,
+                      const Progress& own);
   void SendTrace();
   void Handle(Reader frame);
   void AddDeparture(Departure departure);

@@ -4,6 +4,7 @@
 
 #include "native/core/digest.h"
 #include "native/core/error.h"
+#include "native/core/site.h"
 
 namespace collective {
 namespace {
@@ -78,13 +79,8 @@ void Call::Validate(int group_size) {
 }
 
 Header Call::MakeHeader(uint64_t instance_key) const {
-  Header header{options.lane,
-                instance_key,
-                0,
-                arrival,
-                !problem.empty(),
-                false,
-                operation == Operation::kJoin};
+  Header header{options.lane, instance_key,     0,     sites_agree ? 0 : DigestOf(options.site),
+                arrival,      !problem.empty(), false, operation == Operation::kJoin};
   if (header.refused) return header;
   Digest digest;
   digest.Add(static_cast<int>(operation)).Add(static_cast<int>(dtype)).Add(static_cast<int>(op));

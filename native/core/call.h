@@ -45,6 +45,10 @@ struct CallOptions {
   // What the caller found wrong with its own arguments. The call still takes place, so that every
   // rank hears of it and none is left waiting.
   std::string problem;
+  // Where a traced program makes the call, or empty. See site.h.
+  std::vector<int32_t> site;
+  // The call may return once it is queued on a GPU's stream. See Communicator::Finish.
+  bool deferred = false;
   // For tensors on a GPU; Communicator::OrderAfter sets both.
   void* stream = nullptr;
   std::shared_ptr<void> ready;
@@ -55,6 +59,7 @@ struct Header {
   uint64_t lane;
   uint64_t instance_key;
   uint64_t digest;  // Of everything that the ranks must agree on.
+  uint64_t site;    // A digest of the call's site, or 0 if there is none to compare.
   int64_t extent;   // This rank's length along the axis of an all-gather.
   bool refused;
   bool device_shared;
@@ -75,6 +80,7 @@ struct Call {
   Sizes splits;
   int64_t arrival = 0;  // Of a join.
   std::string problem;
+  bool sites_agree = false;    // Known from an earlier attempt.
   bool device_shared = false;  // Some rank's device also serves another group.
 
   // Fills in defaults and sets `problem`.

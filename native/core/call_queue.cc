@@ -28,6 +28,9 @@ bool IsCancelled(const CallQueue::Task& task) {
   return task.options.cancelled && task.options.cancelled();
 }
 
+// Deferred tasks are finished after this long with nothing to do, as their step may have failed.
+constexpr std::chrono::seconds kLongestDeferral{2};
+
 const Error kCancelledInQueue(ErrorKind::kCancelled, "the collective was cancelled");
 
 }  // namespace
@@ -109,7 +112,13 @@ void CallQueue::Serve() {
 
 std::optional<CallQueue::Task> CallQueue::AwaitNext() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return !in_turn_ && (closed_ || !waiting_.empty()); });
+  const auto can_go_on = [&] { return !in_turn_ && (closed_ || !waiting_.empty()); };
+  if (!started_.empty() && (!changed_.wait_for(lock, kLongestDeferral, can_go_on) || closed_)) {
+    lock.unlock();
+    FinishStarted(started_.back().options, nullptr);
+    lock.lock();
+  }
+  changed_.wait(lock, can_go_on);
   if (waiting_.empty()) return std::nullopt;
   in_turn_ = true;
   auto next = waiting_.begin();
@@ -147,6 +156,7 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kTooEarly) return false;
       if (error.kind() != ErrorKind::kOutOfTurn) throw;
+      if (!started_.empty()) FinishStarted(task.options, nullptr);  // Negotiating would, unseen.
       Negotiate(task);
       return false;
     }
@@ -158,9 +168,28 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
   stalled_since_.reset();
   const Error* error = failure ? &*failure : nullptr;
   AbortIfGivenUp(task, error);
+  if (!error && communicator_->IsAtWork()) {
+    started_.push_back(std::move(task));
+    EndTurn(nullptr);
+    return true;
+  }
+  if (!started_.empty()) FinishStarted(task.options, error);
   EndTurn(nullptr);  // First, so that the call which `done` sets off finds the queue free.
   task.done(error);
   return true;
+}
+
+// `last_error` is that of the call that came after them, if any.
+void CallQueue::FinishStarted(const CallOptions& options, const Error* last_error) {
+  std::optional<Error> failure;
+  // An abort in that call may have cut their kernels short.
+  if (last_error && last_error->ends_group()) failure = *last_error;
+  try {
+    communicator_->Finish(options);
+  } catch (const Error& error) {
+    if (!failure) failure = error;
+  }
+  for (Task& task : std::exchange(started_, {})) task.done(failure ? &*failure : nullptr);
 }
 
 void CallQueue::EndTurn(Task* unfinished) {

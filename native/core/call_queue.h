@@ -20,6 +20,9 @@ namespace collective {
 // Python thread. Different lanes may interleave differently on each rank. Each rank offers its
 // oldest call, which costs nothing extra when the lanes agree. When they do not, the ranks list
 // the lanes they have waiting and run those that all of them have.
+//
+// A deferred task is done when its work on the GPU is. The queue learns that from the next task
+// that is not deferred, so a run of them costs one wait.
 class CallQueue {
  public:
   struct Task {
@@ -63,6 +66,7 @@ class CallQueue {
   void Serve();
   std::optional<Task> AwaitNext();
   bool Attempt(Task& task, bool hurried);
+  void FinishStarted(const CallOptions& options, const Error* last_error);
   void EndTurn(Task* unfinished);
   void Negotiate(const Task& task);
   void DropCancelled();
@@ -74,9 +78,12 @@ class CallQueue {
   const Interrupted interrupted_;
   int64_t key_ = 0;
   std::thread thread_;
-  // These two belong to the thread whose turn it is.
+  // These belong to the thread whose turn it is.
   std::deque<std::string> plan_;  // Lanes that every rank is known to have waiting.
   std::optional<Clock::time_point> stalled_since_;
+  // Deferred tasks whose work may be unfinished. Only GPUs have any, and their calls are never
+  // hurried, so only the queue's thread writes it.
+  Tasks started_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

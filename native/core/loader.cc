@@ -32,15 +32,15 @@ std::vector<std::string> FindInPackages(const std::vector<std::string>& files) {
 LoadedLibrary::LoadedLibrary(const char* what, const char* variable,
                              std::vector<std::string> candidates, const char* remedy)
     : remedy_(remedy) {
-  if (!Environment(variable).empty()) candidates = {Environment(variable)};
+  if (variable && !Environment(variable).empty()) candidates = {Environment(variable)};
   std::string first_failure;
   for (const std::string& candidate : candidates) {
     path_ = candidate;
     if ((handle_ = dlopen(candidate.c_str(), RTLD_NOW | RTLD_LOCAL))) return;
     if (first_failure.empty()) first_failure = dlerror();
   }
-  Fail(ErrorKind::kSystem, "cannot load ", what, " (", first_failure, "). ", remedy, ", or set ",
-       variable, " to its path.");
+  Fail(ErrorKind::kSystem, "cannot load ", what, " (", first_failure, "). ", remedy,
+       variable ? Concat(", or set ", variable, " to its path.") : ".");
 }
 
 void* LoadedLibrary::Find(const char* name) {

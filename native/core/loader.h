@@ -21,8 +21,8 @@ std::vector<std::string> FindInPackages(const std::vector<std::string>& files);
 // Never closed: the libraries have threads of their own.
 class LoadedLibrary {
  public:
-  // Opens the file that the environment `variable` names, or else the first candidate that loads.
-  // Errors give the `remedy`.
+  // Opens the file that the environment `variable` names, if there is one, or else the first
+  // candidate that loads. Errors give the `remedy`.
   LoadedLibrary(const char* what, const char* variable, std::vector<std::string> candidates,
                 const char* remedy);
 

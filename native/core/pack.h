@@ -72,6 +72,11 @@ inline std::vector<Span> LayOut(const Sizes& rows, size_t row_bytes) {
   return spans;
 }
 
+inline bool AllAlike(const std::vector<Span>& spans) {
+  return std::all_of(spans.begin(), spans.end(),
+                     [&](Span span) { return span.length == spans[0].length; });
+}
+
 inline size_t Longest(const std::vector<Span>& spans) {
   size_t longest = 0;
   for (const Span& span : spans) longest = std::max(longest, span.length);

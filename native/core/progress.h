@@ -15,6 +15,8 @@ struct Position {
   uint64_t entered;
   uint64_t finished;
   double stalled_seconds;  // For how long it has been asleep on its peers, if it is now.
+  // Its GPU has ended the calls up to this one. A rank that has failed will read no more either.
+  uint64_t transferred;
 };
 
 // A rank's Position. The thread in a call writes it, and any thread may read it.
@@ -32,20 +34,36 @@ class Progress {
     stalled_seconds_ = seconds;
   }
 
+  void SetTransferring(bool transferring) {
+    uses_gpu_ = true;
+    transferred_ = transferring ? std::min<uint64_t>(transferred_, finished_) : kNoLimit;
+  }
+  void Fail() { has_failed_ = true; }
+
+  bool uses_gpu() const { return uses_gpu_; }
   uint64_t finished() const { return finished_; }
 
   Position Read(int rank) const {
     const uint64_t entered = entered_;
     // A sleeper that has stopped looking is held up by something else, such as the GIL.
     const bool looking = SecondsSince(stalled_at_) < 2 * Attention::kLongestLap;
-    return {rank, static_cast<uint32_t>(entered & 0xff), entered >> 8, finished_,
-            looking ? stalled_seconds_.load() : 0};
+    const uint64_t finished = finished_;
+    return {rank,
+            static_cast<uint32_t>(entered & 0xff),
+            entered >> 8,
+            finished,
+            looking ? stalled_seconds_.load() : 0,
+            has_failed_ ? kNoLimit : std::min<uint64_t>(transferred_, finished)};
   }
 
  private:
+  static constexpr uint64_t kNoLimit = UINT64_MAX;
+
   std::atomic<uint64_t> entered_{0};  // The number, then a byte for the operation.
   uint64_t before_ = 0;
   std::atomic<uint64_t> finished_{0};
+  std::atomic<bool> uses_gpu_{false}, has_failed_{false};
+  std::atomic<uint64_t> transferred_{kNoLimit};
   std::atomic<double> stalled_seconds_{0};
   std::atomic<Clock::time_point> stalled_at_{Clock::time_point()};
 };

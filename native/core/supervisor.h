@@ -29,6 +29,10 @@ class Supervisor {
   // The positions of those of the group's ranks that answer in time, by rank.
   virtual std::vector<Position> Locate(const Group& group) = 0;
 
+  // For a rank that is about to leave: waits a bounded time for its peers to finish the calls that
+  // it has finished. Their GPUs may still be reading its NCCL buffers.
+  virtual void AwaitTransfers(const Group& group) = 0;
+
   // Why the first of the group's workers to leave the job did so, if any has.
   virtual std::optional<std::string> FindDeparture(const Group& group) = 0;
 

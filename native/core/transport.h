@@ -42,6 +42,10 @@ class Transport {
   virtual std::shared_ptr<void> MarkStream(void* /*stream*/) const { return nullptr; }
   virtual bool SharesDevice() const { return false; }
 
+  // Whether the work of a deferred call may be unfinished, and the wait for it.
+  virtual bool IsAtWork() const { return false; }
+  virtual void Finish(const Wait& /*wait*/) {}
+
   // Whether to try the next call in a hurry: the transport honours that, and it may well succeed.
   virtual bool CanHurry() const { return false; }
 

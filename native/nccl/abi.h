@@ -1,8 +1,9 @@
 #pragma once
 
+#include <climits>
 #include <cstddef>
 
-// The parts of NCCL and the CUDA runtime that are used, declared here so that building needs
+// The parts of NCCL and CUDA that are used, declared here so that building needs
 // neither. tests/simulator/abi_check.cc holds them against the real headers.
 namespace collective::nccl {
 
@@ -14,19 +15,24 @@ struct UniqueId {
   char bytes[128];
 };
 
+inline constexpr int kUndefined = INT_MIN;
+
 // Later versions take their defaults for whatever lies beyond `size`.
 struct Config {
-  size_t size = offsetof(Config, blocking) + sizeof(int);
+  size_t size = offsetof(Config, max_channels) + sizeof(int);
   unsigned magic = 0xcafebeef;
-  unsigned version = 21400;
+  unsigned version = 21700;
   int blocking = 0;
+  int cluster_size = kUndefined;
+  int min_channels = kUndefined;
+  int max_channels = kUndefined;
 };
 
 // Earlier versions block in ncclGroupEnd while they connect, where no timeout can act.
 inline constexpr int kOldestVersion = 22600;
 
 enum Result { kSuccess = 0, kInProgress = 7 };
-enum Reduction { kSum, kProduct, kMax, kMin, kAverage };
+enum Reduction { kSum, kProduct, kMax, kMin };
 enum Type {
   kInt8,
   kUInt8,
@@ -83,6 +89,16 @@ enum Direction { kHostToDevice = 1, kDeviceToHost = 2, kDeviceToDevice = 3 };
   F(cudaMemsetAsync, int(void*, int, size_t, Stream))                                              \
   F(cudaMemcpyAsync, int(void*, const void*, size_t, Direction, Stream))                           \
   F(cudaMemcpy2DAsync, int(void*, size_t, const void*, size_t, size_t, size_t, Direction, Stream))
+
+#define COLLECTIVE_DRIVER_FUNCTIONS(F)        \
+  F(cuGetErrorString, int(int, const char**)) \
+  F(cuMemGetInfo_v2, int(size_t*, size_t*))
+
+#define COLLECTIVE_COMPILER_FUNCTIONS(F)                                                   \
+  F(cuModuleLoadData, int(void**, const void*))                                            \
+  F(cuModuleGetFunction, int(void**, void*, const char*))                                  \
+  F(cuLaunchKernel, int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+                        unsigned, Stream, void**, void**))
 // clang-format on
 
 }  // namespace collective::nccl

@@ -1,9 +1,6 @@
 #include "native/nccl/engine.h"
 
 #include <climits>
-#include <map>
-#include <mutex>
-#include <set>
 #include <thread>
 
 #include "native/core/bytes.h"
@@ -16,100 +13,82 @@ namespace {
 constexpr double kCancelGraceSeconds = 10;
 constexpr double kCheckSeconds = 1e-3;
 
-// For each GPU, a set of groups. A group is in it for as long as an Owned says so.
-class GroupsOnGpus {
- public:
-  // Null if `alone` is asked for and another group is there.
-  Owned Enter(int gpu, uint64_t group, bool alone) {
-    const std::lock_guard lock(mutex_);
-    if (alone && groups_[gpu].count(group) != groups_[gpu].size()) return nullptr;
-    return Owned(this, [this, gpu, entry = groups_[gpu].insert(group)](void*) {
-      const std::lock_guard lock(mutex_);
-      groups_[gpu].erase(entry);
-    });
-  }
-
-  bool HasOthers(int gpu, uint64_t group) {
-    const std::lock_guard lock(mutex_);
-    return groups_[gpu].count(group) != groups_[gpu].size();
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<int, std::multiset<uint64_t>> groups_;
-};
-
-GroupsOnGpus& existing = *new GroupsOnGpus;
-GroupsOnGpus& running = *new GroupsOnGpus;
-
 }  // namespace
 
-Engine::Engine(int gpu, Group group, Channel& channel, const UniqueId& id, const Wait& wait)
+Engine::Engine(int gpu, Group group, std::shared_ptr<Channel> channel, const UniqueId& id,
+               const Config& config, const Wait& wait)
     : gpu_(gpu),
       group_(std::move(group)),
-      channel_(channel),
-      group_id_(Digest().Add({id.bytes, sizeof id.bytes}).value()),
-      membership_(existing.Enter(gpu, group_id_, false)),
-      stream_(MakeStream(gpu)) {
+      channel_(std::move(channel)),
+      stream_(MakeStream(gpu)),
+      user_(gpu, Digest().Add({id.bytes, sizeof id.bytes}).value(), stream_),
+      watchdog_(group_.own_name(), channel_, [handle = handle_] { handle->Abort(); }) {
   Guarded(wait, [&] {
-    Config config;
-    Check(nccl_.ncclCommInitRankConfig(&comm_, group_.size(), id, group_.rank, &config));
-    Await([&] { return IsSettled(); });
+    handle_->Open(group_.size(), id, group_.rank, config);
+    Await([&] { return handle_->IsSettled(); });
   });
 }
 
-Engine::~Engine() { Shutdown(); }
+Engine::~Engine() { Shutdown(Error(ErrorKind::kAborted, "the communicator has been closed")); }
 
-// Every call ends with all ranks idle, so there is nothing to flush, and unlike a finalize an abort
-// needs no peer.
-void Engine::Shutdown() {
-  if (!comm_) return;
+void Engine::Shutdown(const Error& cause) {
+  watchdog_.Abort(cause);
+  if (!IsAtWork()) return;
   try {
     const OnGpu scope(gpu_);
-    nccl_.ncclCommAbort(std::exchange(comm_, nullptr));
     Drain(stream());
   } catch (const Error&) {
     // The GPU is lost, and the error that led here says more.
   }
+  SetAtWork(false);
 }
 
-bool Engine::SharesGpu() const { return existing.HasOthers(gpu_, group_id_); }
+void Engine::SetAtWork(bool at_work) {
+  user_.at_work = at_work;
+  group_.progress->SetTransferring(at_work);
+}
 
 void Engine::Guarded(const Wait& wait, const std::function<void()>& body) {
   wait_ = &wait;
+  watchdog_.Enforce(&wait);
   try {
     const OnGpu scope(gpu_);
     body();
-  } catch (const Error& error) {
-    const bool own = error.kind() == ErrorKind::kSystem;
+  } catch (const std::exception& thrown) {
+    const auto* error = dynamic_cast<const Error*>(&thrown);
+    const ErrorKind kind = error ? error->kind() : ErrorKind::kSystem;
+    const Error named(kind,
+                      (kind == ErrorKind::kSystem ? group_.own_name() + " " : "") + thrown.what());
     // The peers hear first: an abort may have to wait for theirs. NCCL's report of a dead peer
     // gives way to ours, which names it.
-    const Error named(error.kind(), (own ? group_.own_name() + " " : "") + error.what());
-    const Error cause = channel_.Failure().value_or(named);
-    channel_.Abort(cause);
-    Shutdown();
+    const Error cause = channel_->Failure().value_or(named);
+    channel_->Abort(cause);
+    Shutdown(cause);
     throw cause;
-  } catch (const std::exception&) {
-    Shutdown();
-    throw;
   }
+  watchdog_.Enforce(nullptr);
 }
 
-void Engine::Run(const Wait& wait, bool line_up, const std::function<void()>& enqueue) {
-  const Owned turn = line_up ? TakeTurn(wait) : running.Enter(gpu_, group_id_, false);
+void Engine::Start(const Wait& wait, bool line_up, const std::function<void()>& enqueue) {
+  const Owned turn = line_up ? TakeTurn(wait) : user_.TakeTurn(/*forced=*/true);
   Guarded(wait, [&] {
+    SetAtWork(true);
+    for (const Owned& other : line_up ? user_.OthersAtWork() : std::vector<Owned>())
+      WaitFor(RecordEvent(gpu_, other.get()));
     enqueue();
-    AwaitStream();
   });
-  // No rank may leave, and take its NCCL buffers with it, while a peer's kernel still runs.
-  channel_.Gather("", wait);
 }
 
-// Groups that share a GPU must launch in the same order everywhere, whatever threads drive them.
+void Engine::Finish(const Wait& wait) {
+  if (!IsAtWork()) return;
+  Guarded(wait, [&] { AwaitStream(); });
+  SetAtWork(false);
+}
+
 Owned Engine::TakeTurn(const Wait& wait) {
   while (true) {
-    Owned turn = running.Enter(gpu_, group_id_, true);
-    const auto answers = channel_.Gather(turn ? "" : "busy", wait);
+    Owned turn = user_.TakeTurn(/*forced=*/false);
+    const auto answers = channel_->Gather(turn ? "" : "busy", wait);
     if (std::count(answers.begin(), answers.end(), "") == group_.size()) return turn;
     turn = nullptr;
     if (wait.expired())
@@ -118,19 +97,7 @@ Owned Engine::TakeTurn(const Wait& wait) {
   }
 }
 
-void Engine::Check(int result) const {
-  if (result == kSuccess || result == kInProgress) return;
-  Fail(ErrorKind::kSystem, "got an error from NCCL: ", nccl_.ncclGetErrorString(result), ". ",
-       nccl_.ncclGetLastError(comm_));
-}
-
-bool Engine::IsSettled() const {
-  int state = kSuccess;
-  Check(nccl_.ncclCommGetAsyncError(comm_, &state));
-  Check(state);
-  return state == kSuccess;
-}
-
+// The watchdog sees to the deadline and to the peers' faults.
 void Engine::Await(const std::function<bool()>& done) const {
   const Clock::time_point start = Clock::now();
   Clock::time_point checked = start;
@@ -138,12 +105,8 @@ void Engine::Await(const std::function<bool()>& done) const {
     if (done()) return true;
     if (SecondsSince(checked) < kCheckSeconds) return false;
     checked = Clock::now();
-    if (auto failure = channel_.Failure()) throw *failure;
-    IsSettled();
-    if (wait_->expired()) {
-      Fail(ErrorKind::kTimeout, group_.own_name(), " waited ", wait_->seconds(),
-           " s for NCCL, though every rank had made the call");
-    }
+    if (auto verdict = watchdog_.verdict()) throw *verdict;
+    handle_->IsSettled();
     if (SecondsSince(start) > kCancelGraceSeconds && wait_->cancelled()) {
       Fail(ErrorKind::kAborted, group_.own_name(), " was cancelled in mid-transfer");
     }
@@ -153,7 +116,7 @@ void Engine::Await(const std::function<bool()>& done) const {
 
 void Engine::AwaitStream() const {
   Await([&] { return IsIdle(stream()); });
-  IsSettled();  // A kernel that met an error ends too.
+  handle_->IsSettled();  // A kernel that met an error, or was aborted, ends too.
 }
 
 void Engine::WaitFor(const Owned& event) const {
@@ -161,15 +124,11 @@ void Engine::WaitFor(const Owned& event) const {
 }
 
 void Engine::Launch(const std::function<void()>& issue) {
-  Check(nccl_.ncclGroupStart());
-  try {
+  handle_->Group([&](Comm comm) {
+    comm_in_group_ = comm;
     issue();
-  } catch (const Error&) {
-    nccl_.ncclGroupEnd();  // The thread must not stay inside the group.
-    throw;
-  }
-  Check(nccl_.ncclGroupEnd());
-  Await([&] { return IsSettled(); });
+  });
+  Await([&] { return handle_->IsSettled(); });
 }
 
 void Engine::Copy(void* to, const void* from, size_t bytes) const {

@@ -5,12 +5,17 @@
 #include "native/core/error.h"
 #include "native/core/process.h"
 #include "native/core/wait.h"
+#include "native/nccl/memory.h"
 
 namespace collective::nccl {
 namespace {
 
 constexpr double kEagerSeconds = 300e-6;
 constexpr double kDrainSeconds = 60;
+
+[[noreturn]] void FailIn(const char* call, const std::string& why) {
+  Fail(ErrorKind::kSystem, "got an error from ", call, ": ", why, AdviceIfOutOfMemory(why));
+}
 
 Owned Own(int gpu, void* resource, int (*release)(void*)) {
   return Owned(resource, [=](void* owned) {
@@ -26,8 +31,14 @@ Owned Own(int gpu, void* resource, int (*release)(void*)) {
 }  // namespace
 
 void CheckCuda(int code, const char* call) {
-  if (code != 0)
-    Fail(ErrorKind::kSystem, "got an error from ", call, ": ", Cuda().cudaGetErrorString(code));
+  if (code != 0) FailIn(call, Cuda().cudaGetErrorString(code));
+}
+
+void CheckDriver(int code, const char* call) {
+  if (code == 0) return;
+  const char* text = nullptr;
+  Driver().cuGetErrorString(code, &text);
+  FailIn(call, text ? text : Concat("code ", code));
 }
 
 std::optional<int> ParseGpu(const std::string& device) {

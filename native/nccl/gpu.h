@@ -11,6 +11,7 @@
 namespace collective::nccl {
 
 void CheckCuda(int code, const char* call);
+void CheckDriver(int code, const char* call);
 #define COLLECTIVE_CUDA(function, ...) \
   ::collective::nccl::CheckCuda(::collective::nccl::Cuda().function(__VA_ARGS__), #function)
 

@@ -1,6 +1,7 @@
 #include "native/nccl/library.h"
 
 #include "native/core/loader.h"
+#include "native/nccl/memory.h"
 
 namespace collective::nccl {
 namespace {
@@ -23,6 +24,7 @@ NcclLibrary LoadNccl() {
          ", but needs ", VersionText(kOldestVersion), " or later. ", kRemedy, ".");
   }
   COLLECTIVE_NCCL_FUNCTIONS(COLLECTIVE_RESOLVE)
+  SetMemoryDefaults();
   return library;
 }
 
@@ -37,10 +39,30 @@ CudaLibrary LoadCuda() {
   return library;
 }
 
+LoadedLibrary OpenDriver() {
+  return {"the CUDA driver", nullptr, {"libcuda.so.1"}, "Check NVIDIA's driver with nvidia-smi"};
+}
+
+DriverLibrary LoadDriver() {
+  LoadedLibrary file = OpenDriver();
+  DriverLibrary library{};
+  COLLECTIVE_DRIVER_FUNCTIONS(COLLECTIVE_RESOLVE)
+  return library;
+}
+
+CompilerLibrary LoadCompiler() {
+  LoadedLibrary file = OpenDriver();
+  CompilerLibrary library{};
+  COLLECTIVE_COMPILER_FUNCTIONS(COLLECTIVE_RESOLVE)
+  return library;
+}
+
 }  // namespace
 
 const NcclLibrary& Nccl() { return LoadOnce(LoadNccl); }
 const CudaLibrary& Cuda() { return LoadOnce(LoadCuda); }
+const DriverLibrary& Driver() { return LoadOnce(LoadDriver); }
+const CompilerLibrary& Compiler() { return LoadOnce(LoadCompiler); }
 
 std::string VersionText(int version) {
   const int major = version < 10000 ? 1000 : 10000;  // The encoding changed with 2.9.

@@ -5,7 +5,7 @@
 
 #include "native/nccl/abi.h"
 
-// Opens NCCL and the CUDA runtime on first use.
+// Opens NCCL and CUDA on first use.
 namespace collective::nccl {
 
 #define COLLECTIVE_DECLARE(name, signature) std::add_pointer_t<signature> name;
@@ -21,11 +21,22 @@ struct CudaLibrary {
   COLLECTIVE_CUDA_FUNCTIONS(COLLECTIVE_DECLARE)
 };
 
+struct DriverLibrary {
+  COLLECTIVE_DRIVER_FUNCTIONS(COLLECTIVE_DECLARE)
+};
+
+// The part of the driver that runs PTX.
+struct CompilerLibrary {
+  COLLECTIVE_COMPILER_FUNCTIONS(COLLECTIVE_DECLARE)
+};
+
 #undef COLLECTIVE_DECLARE
 
 // These throw an Error that gives the remedy.
 const NcclLibrary& Nccl();
 const CudaLibrary& Cuda();
+const DriverLibrary& Driver();
+const CompilerLibrary& Compiler();
 
 std::string VersionText(int version);
 

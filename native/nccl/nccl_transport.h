@@ -5,29 +5,29 @@
 
 #include "native/core/pack.h"
 #include "native/core/transport.h"
+#include "native/nccl/division.h"
 #include "native/nccl/engine.h"
 
 namespace collective::nccl {
 
-// Collectives on GPU memory. The ranks agree on each call over a host channel before NCCL sees it.
+// Collectives on GPU memory. The ranks agree on each call before NCCL sees it, over the channel of
+// a host transport. Calls return once their work is on NCCL's stream.
 class NcclTransport final : public Transport {
  public:
-  using MakeChannels = std::function<std::vector<std::unique_ptr<Channel>>(
-      const std::vector<Group>&, const Bootstrap&)>;
-
-  // Every participant in `bootstrap` calls it, with the ranks that it holds and the GPU of each.
-  static std::vector<std::unique_ptr<Transport>> Connect(const std::vector<Group>& ranks,
-                                                         const std::vector<int>& gpus,
-                                                         const MakeChannels& make_channels,
-                                                         const Bootstrap& bootstrap,
-                                                         const Wait& wait);
+  // Every participant in `bootstrap` calls it, with the ranks that it holds, and the GPU and the
+  // host transport of each.
+  static std::vector<std::unique_ptr<Transport>> Connect(
+      const std::vector<Group>& ranks, const std::vector<int>& gpus,
+      std::vector<std::unique_ptr<Transport>> hosts, const Bootstrap& bootstrap, const Wait& wait);
 
   const char* name() const override { return "nccl"; }
-  Channel& channel() override { return *channel_; }
+  Channel& channel() override { return host_->channel(); }
   std::optional<int> gpu() const override { return engine_.gpu(); }
   std::shared_ptr<void> MarkStream(void* stream) const override;
   std::shared_ptr<void> Zeros(size_t bytes) const override;
   bool SharesDevice() const override { return engine_.SharesGpu(); }
+  bool IsAtWork() const override { return engine_.IsAtWork(); }
+  void Finish(const Wait& wait) override { engine_.Finish(wait); }
 
   void AllReduce(const Call& call, const Wait& wait) override;
   void ReduceScatter(const Call& call, const Wait& wait) override;
@@ -38,24 +38,46 @@ class NcclTransport final : public Transport {
                                       const Wait& wait) override;
 
  private:
-  NcclTransport(int gpu, const Group& group, std::shared_ptr<Channel> channel,
-                MakeChannels make_channels, const UniqueId& id, const Wait& wait);
+  // It holds the small tensors of a pack of the default size.
+  static constexpr size_t kScratchBytes = 24 << 20;
+
+  // A reduction in NCCL's terms. A mean is a sum, with a division before or after it.
+  struct Direct {
+    Type type;
+    Reduction op;
+    size_t element_bytes;
+    bool divides_first = false, divides_last = false;
+  };
+
+  NcclTransport(int gpu, const Group& group, std::shared_ptr<Transport> host, const UniqueId& id,
+                const Config& config, const Wait& wait);
 
   void CheckSelf(const Wait& wait);
-  void Run(const Call& call, bool fresh_output, const Wait& wait,
-           const std::function<void()>& enqueue);
-  // For the reductions that NCCL lacks. A rank that has no use for the result passes no output.
+  void LoadDivision(const Wait& wait);
+  bool DividesRightly();
+  void Start(const Call& call, bool fresh_output, const Wait& wait,
+             const std::function<void()>& enqueue);
+  void GatherSpans(const void* own, void* output, const std::vector<Span>& spans);
+
+  // Nothing for the reductions that NCCL lacks.
+  std::optional<Direct> FindDirect(const Call& call) const;
+  // These take the tensors as one dimension of bytes.
+  void AllReduceTogether(const Direct& direct, std::vector<Operand> tensors);
+  void AllReduceFused(const Direct& direct, const std::vector<Operand>& small,
+                      std::vector<Operand> large);
+  void Divide(const Direct& direct, void* to, const void* from, size_t bytes);
+  // Through the scratch. A rank that has no use for the result passes no output.
   void ReduceIndirectly(const Call& call, const void* input, void* output, size_t bytes);
   void ReduceWidened(const Call& call, const void* input, void* output, size_t count);
   void ReduceOnHost(const Call& call, const void* input, void* output, size_t bytes);
-  void GatherSpans(const void* own, void* output, const std::vector<Span>& spans);
 
   const int rank_;
   const int size_;
-  const std::shared_ptr<Channel> channel_;
-  const MakeChannels make_channels_;
+  const std::shared_ptr<Transport> host_;
   const Owned scratch_;  // Allocated once, because freeing GPU memory stalls the whole device.
   Engine engine_;
+  const Division* division_ = nullptr;  // Set only if it works on every rank.
+  std::string why_no_division_;
 };
 
 }  // namespace collective::nccl

@@ -1,8 +1,10 @@
 // How an NcclTransport comes to exist.
-#include <atomic>
+#include <cstring>
 #include <future>
 
+#include "native/core/half.h"
 #include "native/core/process.h"
+#include "native/nccl/memory.h"
 #include "native/nccl/nccl_transport.h"
 
 namespace collective::nccl {
@@ -25,29 +27,51 @@ UniqueId ShareId(const Group& first, const Bootstrap& bootstrap) {
   return Reader(bootstrap(Writer().Put(id).bytes())[0]).Get<UniqueId>();
 }
 
+// The same for all ranks, as NCCL requires.
+Config Configure(const std::vector<Group>& ranks, const std::vector<int>& gpus,
+                 const Bootstrap& bootstrap) {
+  int64_t least_free = INT64_MAX;
+  RunTogether(bootstrap, ranks[0].own_name(), [&] {
+    // A thread of its own, so that the caller's current GPU gets no context by accident.
+    std::async(std::launch::async, [&] {
+      on_own_thread = true;
+      for (int gpu : gpus) least_free = std::min(least_free, FreeBytes(gpu));
+    }).get();
+  });
+  for (const std::string& bytes : bootstrap(Writer().Put(least_free).bytes()))
+    least_free = std::min(least_free, Reader(bytes).Get<int64_t>());
+  Config config;
+  if (const int limit = LimitChannels(least_free, ranks[0].size())) {
+    config.min_channels = 1;
+    config.max_channels = limit;
+  }
+  return config;
+}
+
 }  // namespace
 
-std::vector<std::unique_ptr<Transport>> NcclTransport::Connect(const std::vector<Group>& ranks,
-                                                               const std::vector<int>& gpus,
-                                                               const MakeChannels& make_channels,
-                                                               const Bootstrap& bootstrap,
-                                                               const Wait& wait) {
-  auto made = make_channels(ranks, bootstrap);
-  const std::vector<std::shared_ptr<Channel>> channels(std::make_move_iterator(made.begin()),
-                                                       std::make_move_iterator(made.end()));
+std::vector<std::unique_ptr<Transport>> NcclTransport::Connect(
+    const std::vector<Group>& ranks, const std::vector<int>& gpus,
+    std::vector<std::unique_ptr<Transport>> own_hosts, const Bootstrap& bootstrap,
+    const Wait& wait) {
+  const std::vector<std::shared_ptr<Transport>> hosts(std::make_move_iterator(own_hosts.begin()),
+                                                      std::make_move_iterator(own_hosts.end()));
   const UniqueId id = ShareId(ranks[0], bootstrap);
+  const Config config = Configure(ranks, gpus, bootstrap);
 
   // A thread for each GPU, since set-up returns only when all ranks are in it.
   const auto start = [&](size_t i) -> std::unique_ptr<Transport> {
     on_own_thread = true;
     try {
-      std::unique_ptr<NcclTransport> transport(new NcclTransport(
-          gpus[i], ranks[i], channels[i], make_channels, id, Wait(wait.seconds())));
+      std::unique_ptr<NcclTransport> transport(
+          new NcclTransport(gpus[i], ranks[i], hosts[i], id, config, Wait(wait.seconds())));
       transport->CheckSelf(Wait(std::min(wait.seconds(), kSelfCheckSeconds)));
+      transport->LoadDivision(Wait(wait.seconds()));
       return transport;
     } catch (const Error& error) {
-      channels[i]->Abort(Error(error.kind(), Concat(ranks[i].own_name(), " ", error.what())));
-      const Error cause = channels[i]->Failure().value_or(error);
+      hosts[i]->channel().Abort(
+          Error(error.kind(), Concat(ranks[i].own_name(), " ", error.what())));
+      const Error cause = hosts[i]->channel().Failure().value_or(error);
       Fail(cause.kind(), "NCCL's set-up or self-check failed: ", cause.what(), kAdvice);
     }
   };
@@ -59,7 +83,8 @@ std::vector<std::unique_ptr<Transport>> NcclTransport::Connect(const std::vector
   for (auto& each : starting) {
     while (each.wait_for(kPollInterval) != std::future_status::ready) {
       if (wait.cancelled())
-        channels[0]->Abort(Error(ErrorKind::kAborted, ranks[0].own_name() + " was cancelled"));
+        hosts[0]->channel().Abort(
+            Error(ErrorKind::kAborted, ranks[0].own_name() + " was cancelled"));
     }
     transports.push_back(each.get());
   }
@@ -71,13 +96,11 @@ void NcclTransport::CheckSelf(const Wait& wait) {
   constexpr int kCount = 1024;
   std::vector<int32_t> values(kCount);
   for (int i = 0; i < kCount; ++i) values[i] = i + rank_;
-  engine_.Run(wait, true, [&] {
+  engine_.Start(wait, true, [&] {
     void* data = scratch_.get();
     engine_.Upload(data, values.data(), 4 * kCount);
-    engine_.Launch([&] {
-      engine_.Check(engine_.api().ncclAllReduce(data, data, kCount, kInt32, kSum, engine_.comm(),
-                                                engine_.stream()));
-    });
+    engine_.Launch(
+        [&] { engine_.Issue(&NcclLibrary::ncclAllReduce, data, data, kCount, kInt32, kSum); });
     engine_.Download(values.data(), data, 4 * kCount);
     for (int i = 0; i < kCount; ++i) {
       const int64_t expected = int64_t{i} * size_ + int64_t{size_} * (size_ - 1) / 2;
@@ -85,11 +108,54 @@ void NcclTransport::CheckSelf(const Wait& wait) {
         Fail(ErrorKind::kSystem, "got ", values[i], " from a sum that is ", expected);
     }
   });
+  engine_.Finish(wait);
+}
+
+// Loading a kernel waits for the GPU to drain, so it must not be left until NCCL's are running.
+void NcclTransport::LoadDivision(const Wait& wait) {
+  std::string problem;
+  try {
+    division_ = &Division::On(engine_.gpu());
+  } catch (const Error& error) {
+    problem = error.what();
+  }
+  engine_.Start(wait, true, [&] {
+    if (division_ && !DividesRightly()) problem = "got a wrong quotient from its GPU";
+  });
+  engine_.Finish(wait);
+  const std::vector<std::string> problems = channel().Gather(problem, wait);
+  for (int r = size_ - 1; r >= 0; --r) {
+    if (problems[r].empty()) continue;
+    division_ = nullptr;
+    why_no_division_ = Concat("replica ", r, " ", problems[r]);
+  }
+}
+
+bool NcclTransport::DividesRightly() {
+  const auto check = [&](Type type, auto zero) {
+    using Number = decltype(zero);
+    using Wide = std::conditional_t<sizeof(Number) == 8, double, float>;
+    constexpr int kCount = 300, kDivisor = 3;  // More than a block, and one to be left alone.
+    std::vector<Number> values, expected;
+    for (int i = 0; i <= kCount; ++i) {
+      values.emplace_back(Wide(i - 100));
+      expected.emplace_back(Wide(values.back()) / (i < kCount ? kDivisor : 1));
+    }
+    const size_t bytes = values.size() * sizeof(Number);
+    engine_.Upload(scratch_.get(), values.data(), bytes);
+    division_->Enqueue(type, scratch_.get(), scratch_.get(), kCount, kDivisor, engine_.stream());
+    engine_.Download(values.data(), scratch_.get(), bytes);
+    return std::memcmp(values.data(), expected.data(), bytes) == 0;
+  };
+  return check(kFloat16, Float16(0.f)) && check(kBFloat16, BFloat16(0.f)) && check(kFloat32, 0.f) &&
+         check(kFloat64, 0.);
 }
 
 std::unique_ptr<Transport> NcclTransport::Subgroup(const Group& group, const Bootstrap& bootstrap,
                                                    const Wait& wait) {
-  return std::move(Connect({group}, {engine_.gpu()}, make_channels_, bootstrap, wait)[0]);
+  std::vector<std::unique_ptr<Transport>> hosts;
+  hosts.push_back(host_->Subgroup(group, bootstrap, wait));
+  return std::move(Connect({group}, {engine_.gpu()}, std::move(hosts), bootstrap, wait)[0]);
 }
 
 }  // namespace collective::nccl

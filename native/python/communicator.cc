@@ -194,7 +194,7 @@ void BindCommunicator(py::module_& module) {
       .def(
           "abort", [](Communicator& self, const std::string& reason) { self.Abort(reason); },
           "reason"_a)
-      .def("close", &Communicator::Close);
+      .def("close", &Communicator::Close, py::call_guard<WithoutGil>());
 }
 
 }  // namespace collective::python

@@ -168,7 +168,7 @@ class Fuzzer {
       if (field == 'T') frame.Put(std::vector(count, std::string(random_() % 3, '.')));
       if (field == 'I') frame.Put(std::vector(count, Small()));
       if (field == 'P')
-        frame.Put(std::vector(count, Position{Small(), uint32_t(Small()), 1, 0, 0}));
+        frame.Put(std::vector(count, Position{Small(), uint32_t(Small()), 1, 0, 0, 0}));
     }
     return frame.bytes();
   }

@@ -127,7 +127,7 @@ TEST(NcclGroupsOnOneGpuTakeTurns) {
 
 TEST(NcclHandlesMoreThanItsScratchHolds) {
   RunRanks(Gpus(), 2, [](Rank& self) {
-    constexpr int64_t kCount = (2 << 20) + 6;
+    constexpr int64_t kCount = (6 << 20) + 6;
     for (ReduceOp op : {ReduceOp::kMin, ReduceOp::kMean}) {
       const Operand tensor =
           self.InPlace(std::vector<int16_t>(kCount, self.rank ? -30000 : -20000));
@@ -136,7 +136,7 @@ TEST(NcclHandlesMoreThanItsScratchHolds) {
              std::vector<int16_t>(kCount, op == ReduceOp::kMin ? -30000 : -25000));
     }
     for (int64_t rows : {3, 2049}) {
-      const int64_t width = (5 << 20) / rows;
+      const int64_t width = (15 << 20) / rows;
       const Operand tensor{
           self.Put(std::vector<char>(rows * width, 'a' + self.rank)), nullptr, {rows, width}};
       Operand whole;

@@ -1,4 +1,5 @@
 // Compiles only if the product's declarations of NCCL and CUDA match the real headers.
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #define __CUDA_RUNTIME_H__  // Keeps out the C++ overloads, which the library does not export.
 #include <nccl.h>
@@ -40,11 +41,15 @@ constexpr bool SameSignature(R (*)(Ours...), S (*)(Theirs...)) {
   static_assert(SameSignature(std::add_pointer_t<signature>{}, &::name), #name);
 COLLECTIVE_NCCL_FUNCTIONS(CHECK_SIGNATURE)
 COLLECTIVE_CUDA_FUNCTIONS(CHECK_SIGNATURE)
+COLLECTIVE_DRIVER_FUNCTIONS(CHECK_SIGNATURE)
+COLLECTIVE_COMPILER_FUNCTIONS(CHECK_SIGNATURE)
 
 static_assert(offsetof(Config, size) == offsetof(ncclConfig_t, size));
 static_assert(offsetof(Config, magic) == offsetof(ncclConfig_t, magic));
 static_assert(offsetof(Config, version) == offsetof(ncclConfig_t, version));
 static_assert(offsetof(Config, blocking) == offsetof(ncclConfig_t, blocking));
+static_assert(offsetof(Config, max_channels) == offsetof(ncclConfig_t, maxCTAs));
+static_assert(kUndefined == NCCL_CONFIG_UNDEF_INT);
 static_assert(kOldestVersion == NCCL_VERSION(2, 26, 0));
 
 constexpr int kSameValues[][2] = {{kSuccess, ncclSuccess},
@@ -53,7 +58,6 @@ constexpr int kSameValues[][2] = {{kSuccess, ncclSuccess},
                                   {kProduct, ncclProd},
                                   {kMax, ncclMax},
                                   {kMin, ncclMin},
-                                  {kAverage, ncclAvg},
                                   {kInt8, ncclInt8},
                                   {kUInt8, ncclUint8},
                                   {kInt32, ncclInt32},

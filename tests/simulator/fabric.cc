@@ -16,7 +16,8 @@ namespace simulator {
 namespace {
 
 constexpr int kMostRanks = 64;
-constexpr char kDifferentCalls[] = "the ranks made different NCCL calls, or grouped them differently";
+constexpr char kDifferentCalls[] =
+    "the ranks made different NCCL calls, or grouped them differently";
 
 std::atomic<int> kernels{0};
 

@@ -207,7 +207,7 @@ class DeviceWatch {
     CheckPlaces(context, false);
     std::string refused, *outer = std::exchange(RefusedKernel(), &refused);
     const auto compute = [&] { compute_(device, kernel, context); };
-    kIsGpu && IsSubstitute(kernel) ? RunSubstitute(context, compute) : compute();
+    kIsGpu&& IsSubstitute(kernel) ? RunSubstitute(context, compute) : compute();
     RefusedKernel() = outer;
     if (!refused.empty()) {
       context->SetStatus(absl::UnimplementedError(

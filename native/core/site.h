@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "native/core/call.h"
+
+// Call sites, which tell two calls of one shape apart. If a graph ever ran its calls out of order,
+// the ranks would find themselves at different sites.
+namespace collective {
+
+// A path from the outermost traced function down to the call. Each step is two numbers: what the
+// graph is (a function, a branch or a loop's body), and the place in it.
+using Site = std::vector<int32_t>;
+
+// 0 for an empty site, which matches any other.
+uint64_t DigestOf(const Site& site);
+
+// The quick check. Sites that differ may still be free of conflict.
+bool HaveDifferentSites(const std::vector<Header>& headers);
+
+// Two ranks that are at different places in the same graph. Ranks in different graphs are not
+// compared: workers may trace differently, or take different branches.
+std::optional<std::pair<int, int>> FindConflict(const std::vector<Site>& sites);
+
+// "collective 3", or "collective 3.1" for the first one inside the third.
+std::string DescribeSite(const Site& site);
+
+}  // namespace collective

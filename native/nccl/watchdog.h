@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "native/core/transport.h"
+
+namespace collective::nccl {
+
+// A thread that aborts one rank's NCCL communicator when its group fails or a deadline passes.
+//
+// It never calls CUDA. Any CUDA call can block behind another thread that waits for the GPU to
+// drain, and while NCCL's kernel waits for a lost peer, only an abort lets the GPU drain.
+class Watchdog {
+ public:
+  // `abort_nccl` is called once, on the thread. It may outlive this object, if it never returns.
+  Watchdog(std::string own_name, std::shared_ptr<Channel> channel,
+           std::function<void()> abort_nccl);
+  ~Watchdog();
+
+  // Enforces the deadline of `wait` until the next call. Null means that no caller is waiting.
+  void Enforce(const Wait* wait);
+
+  // Why NCCL is being aborted, if it is.
+  std::optional<Error> verdict() const;
+
+  // Aborts NCCL now, and waits a bounded time for that. An earlier verdict stands.
+  void Abort(const Error& cause);
+
+ private:
+  struct State;
+  const std::shared_ptr<State> state_;
+  std::thread thread_;
+};
+
+}  // namespace collective::nccl
