@@ -19,7 +19,7 @@ def hide_shape(tensor):
 
 def collectives_in(function):
     operations = function.get_concrete_function().graph.get_operations()
-    return [op for op in operations if "Collective" in op.type]
+    return [op for op in operations if "queue" in op.node_def.attr]
 
 
 class ReplicaTest(parameterized.TestCase):
@@ -139,8 +139,8 @@ class ReplicaTest(parameterized.TestCase):
 
         _, *packs = collectives_in(tf.function(lambda: strategy.run(step)))
         assert [op.type for op in packs] == ["CollectiveStrategyAllReduce"] * 2
-        assert [[t.shape[0] for t in op.outputs] for op in packs] == [[4, 3], [2, 1]]
-        assert {t.op.type for op in packs for t in op.inputs[2:]} == {"Const"}  # Not copied first.
+        assert [[t.shape[0] for t in op.outputs[:-1]] for op in packs] == [[4, 3], [2, 1]]
+        assert {t.op.type for op in packs for t in op.inputs[3:]} == {"Const"}  # Not copied first.
 
     @on_each_worker(mode=MODES)
     def test_merge_call(strategy, mode):

@@ -1,4 +1,4 @@
-"""The GPU paths: on the simulator, against the real libraries, and on real GPUs if there are any."""
+"""The GPU paths: the native module, the real libraries, and the commands."""
 
 import concurrent.futures
 import ctypes
@@ -81,8 +81,16 @@ class NativeModuleTest(parameterized.TestCase):
 
     @parameterized.named_parameters(
         ("blocking", {"NCCL_COMM_BLOCKING": "1"}, "NCCL_COMM_BLOCKING=1.*Unset it"),
-        ("no_gpu", {"CUDA_VISIBLE_DEVICES": ""}, "has no GPU:0 .no CUDA-capable device.*nvidia-smi"),
-        ("too_old", {"SIMULATOR_NCCL_VERSION": "2708"}, r"NCCL 2\.7\.8 in .*needs 2\.26\.0.*\[cuda\]"),
+        (
+            "no_gpu",
+            {"CUDA_VISIBLE_DEVICES": ""},
+            "has no GPU:0 .no CUDA-capable device.*nvidia-smi",
+        ),
+        (
+            "too_old",
+            {"SIMULATOR_NCCL_VERSION": "2708"},
+            r"NCCL 2\.7\.8 in .*needs 2\.26\.0.*\[cuda\]",
+        ),
         (
             "no_library",
             {"COLLECTIVE_NCCL_LIBRARY": "/nowhere.so"},

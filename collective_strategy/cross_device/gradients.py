@@ -8,7 +8,7 @@ import tensorflow as tf
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher as Launcher
 from collective_strategy.cross_device.ordering import interleave, is_for_xla
 
-_FIRST_TENSOR = 2  # After the token and the lane.
+_FIRST_TENSOR = 3  # After the token, the lane and the site.
 _LABEL = "gradient"
 
 _Gradient = Callable[..., list[tf.Tensor]]
@@ -21,7 +21,7 @@ def _gradient_of(name: str) -> Callable[[_Gradient], _Gradient]:
             # Each replica must send the same shapes, whichever outputs it used and however.
             dense = [
                 tf.zeros_like(output) if each is None else tf.convert_to_tensor(each)
-                for output, each in zip(op.outputs, upstream, strict=True)
+                for output, each in zip(op.outputs[:-1], upstream, strict=False)  # Not of `done`.
             ]
             found = interleave(gradient(Launcher.of(op), op, *dense))
             unused = len(op.inputs) - _FIRST_TENSOR - len(found)
@@ -36,6 +36,7 @@ def _reduction(op: tf.Operation) -> str:
     return tf.compat.as_str(op.get_attr("reduction"))
 
 
+@_gradient_of("StartAllReduce")
 @_gradient_of("AllReduce")
 def _all_reduce(launcher: Launcher, op: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor]:
     reduction = _reduction(op)
@@ -78,6 +79,17 @@ def _all_gather(
     return [scatter_gradient(launcher, upstream, op.outputs[1], op.get_attr("axis"))]
 
 
+@_gradient_of("StartAllGather")
+def _start_all_gather(launcher: Launcher, op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
+    rows = tf.shape(op.inputs[_FIRST_TENSOR], tf.int64)[:1]
+    return [scatter_gradient(launcher, upstream, launcher.all_gather(rows, 0, _LABEL)[0], 0)]
+
+
+@tf.RegisterGradient("CollectiveStrategyAwait")
+def _await(_: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor | None]:
+    return [*[None] * _FIRST_TENSOR, *upstream[:-1]]
+
+
 def scatter_gradient(
     launcher: Launcher, upstream: tf.Tensor, sizes: tf.Tensor, axis: int
 ) -> tf.Tensor:
@@ -105,3 +117,4 @@ def _broadcast(launcher: Launcher, op: tf.Operation, upstream: tf.Tensor) -> lis
 
 
 tf.no_gradient("CollectiveStrategyExchange")
+tf.no_gradient("CollectiveStrategyTurn")

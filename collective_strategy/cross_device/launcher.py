@@ -1,6 +1,7 @@
 """One replica's collectives."""
 
 import atexit
+import functools
 import os
 import re
 import weakref
@@ -10,10 +11,12 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from collective_strategy import _tf, native
-from collective_strategy.cross_device import packing
+from collective_strategy.cross_device import batches, packing
+from collective_strategy.cross_device.eager_ops import run_in_isolation
 from collective_strategy.cross_device.error_types import as_op_error, keeping_error_types
 from collective_strategy.cross_device.library import order_scatters, raw_ops
-from collective_strategy.cross_device.ordering import HOST, Ordering, is_for_xla
+from collective_strategy.cross_device.ordering import HOST, Ordering, constant_site, is_for_xla
+from collective_strategy.cross_device.sites import never_auto_cluster
 
 Value: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -41,8 +44,10 @@ class CollectiveReplicaLauncher:
         on_host = communicator.gpu is None and "GPU:" in device
         self._op_device = _tf.device_util.get_host_for_device(device) if on_host else device
         self._on_gpu = communicator.gpu is not None
+        self._sees_gpus = bool(tf.config.get_visible_devices("GPU"))
         self._ordering = Ordering(self._op_device, shares_process=local_replicas > 1)
         self._local_replicas = local_replicas
+        self._transport = communicator.transport
         self._bytes_per_pack = packing.DEFAULT_BYTES_PER_PACK[communicator.transport]
         self._queue = native._Queue(communicator)
         _launchers[self._queue.key] = self
@@ -71,7 +76,7 @@ class CollectiveReplicaLauncher:
             return tf.identity(tensor), tf.shape(tensor, tf.int64)[axis][None]
         if tensor.dtype != tf.string:
             op = raw_ops.collective_strategy_all_gather
-            return self._launch_with_sizes(op, label, timeout, tensor, axis=axis)
+            return self._launch(op, label, timeout, tensor=tensor, axis=axis)
         with tf.device(HOST):
             message = tf.io.serialize_tensor(tensor)
             messages = self.exchange(message, f"{label} strings, axis {axis}", timeout)
@@ -107,7 +112,7 @@ class CollectiveReplicaLauncher:
         op, splits = raw_ops.collective_strategy_all_to_all, tf.cast(splits, tf.int64)
         with tf.device(HOST):
             problem = tf.convert_to_tensor(problem)
-        return self._launch_with_sizes(op, label, timeout, tensor, splits=splits, problem=problem)
+        return self._launch(op, label, timeout, tensor=tensor, splits=splits, problem=problem)
 
     def reduce_scatter(
         self,
@@ -160,24 +165,48 @@ class CollectiveReplicaLauncher:
         # The label makes batches of different lengths fail at their first pack, not their last.
         batch = f"{reduction.upper()} of {len(values)} tensor(s)"
 
+        packs = packing.plan_packs([values[i] for i in dense], bytes_per_pack)
+        packs = [[dense[i] for i in pack] for pack in packs]
+        divides = integer_mean_is_float and reduction == "mean"
+        summed = {i for i in dense if divides and values[i].dtype.is_integer}
+        calls = [
+            batches.Call(
+                [values[i] for i in pack],
+                f"{batch}, from number {pack[0]}",
+                "sum" if pack[0] in summed else reduction,
+            )
+            for pack in packs
+        ]
+        sparse.reverse()  # Embeddings are the first layers, so their gradients come last.
+
         with tf.device(self.device):
-            for pack in packing.plan_packs([values[i] for i in dense], bytes_per_pack):
-                indices = [dense[i] for i in pack]
-                tensors, label = [values[i] for i in indices], f"{batch}, from number {indices[0]}"
-                divide = (
-                    integer_mean_is_float and reduction == "mean" and tensors[0].dtype.is_integer
-                )
-                reduced = self.all_reduce(tensors, "sum" if divide else reduction, label, timeout)
-                for index, tensor in zip(indices, reduced, strict=True):
-                    results[index] = self.divide(tensor) if divide else tensor
-            # Embeddings are the first layers, so their gradients come last.
-            for index in reversed(sparse):
-                label = f"{batch}, slices of number {index}"
+            for index in sparse:
                 own = values[index]
                 if reduction == "mean":  # Before the gather, there are fewer rows to divide.
                     own = tf.IndexedSlices(self.divide(own.values), own.indices, own.dense_shape)
-                results[index] = self.all_gather_slices(own, label, timeout)
+                calls += _gathers_of(own, f"{batch}, slices of number {index}")
+            outputs = iter(self._make_calls(calls, timeout))
+            for pack in packs:
+                for index, tensor in zip(pack, next(outputs), strict=True):
+                    results[index] = self.divide(tensor) if index in summed else tensor
+            for index in sparse:
+                [rows], [indices] = next(outputs), next(outputs)
+                results[index] = tf.IndexedSlices(rows, indices, values[index].dense_shape)
         return results
+
+    def _make_calls(self, calls: Sequence[batches.Call], timeout: float) -> list[list[tf.Tensor]]:
+        can_overlap = self._on_gpu and len(calls) > 1 and self._ordering.chain() is not None
+        if can_overlap and all(map(self._goes_to_nccl, calls)):
+            return batches.start_then_await(self._launch, calls, timeout)
+        return [
+            self.all_reduce(tensors, reduction, label, timeout)
+            if reduction
+            else [self.all_gather(tensors[0], 0, label, timeout)[0]]
+            for tensors, label, reduction in calls
+        ]
+
+    def _goes_to_nccl(self, call: batches.Call) -> bool:
+        return call.tensors[0].dtype != tf.string and not self._has_nothing_to_send(call.tensors[0])
 
     def place(self) -> tuple[Any, Any]:
         """The rank and the size, as numbers or tensors."""
@@ -191,13 +220,7 @@ class CollectiveReplicaLauncher:
         self, slices: tf.IndexedSlices, label: str = "", timeout: float = 0
     ) -> tf.IndexedSlices:
         """Keeps repeated rows apart, as one device would: Adam tells the difference."""
-        if hasattr(slices.dense_shape, "_of_sharded_table"):
-            raise ValueError(
-                "The gradient of a sharded table is not all-reduced. Pass it as it is to a Keras 3 "
-                "optimizer or to the table's scatter_sub, which send each row to its owner."
-            )
-        rows, _ = self.all_gather(slices.values, 0, label, timeout)
-        indices, _ = self.all_gather(slices.indices, 0, label, timeout)
+        [rows], [indices] = self._make_calls(_gathers_of(slices, label), timeout)
         return tf.IndexedSlices(rows, indices, slices.dense_shape)
 
     @property
@@ -211,41 +234,44 @@ class CollectiveReplicaLauncher:
     def _has_nothing_to_send(self, tensor: tf.Tensor) -> bool:
         return self.size == 1 and (tensor.dtype.is_floating or tensor.dtype.is_integer)
 
-    def _launch_with_sizes(
-        self,
-        op: Callable[..., Any],
-        label: str,
-        timeout: float,
-        tensor: tf.Tensor,
-        **arguments: Any,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        if not (self._on_gpu and tensor.dtype == tf.int32):
-            return self._launch(op, label, timeout, tensor=tensor, **arguments)
-        # If an op has an output in host memory, eager mode takes its int32 inputs to be there too.
-        wide = tf.cast(tensor, tf.int64)
-        result, sizes = self._launch(op, f"{label} int32", timeout, tensor=wide, **arguments)
-        return tf.cast(result, tf.int32), sizes
-
     @keeping_error_types
     def _launch(self, op: Callable[..., Any], label: str, timeout: float, **arguments: Any) -> Any:
+        """Returns the op's results, without its `done`."""
         _tf.values_util.mark_as_unsaveable()
         token = self._ordering.token()
         token._queue = self._queue  # A function that captures the token keeps the queue running.
-        if self._local_replicas > 1 and is_for_xla():
-            self._require_thread_each()
+        if is_for_xla():
+            self._require_xla_can_call()
+        attributes = self._attributes(op.__name__.removeprefix("collective_strategy_"), label)
+        lane, chain = self._ordering.lane(), self._ordering.chain()
+        if self._sees_gpus and tf.executing_eagerly():
+            op = functools.partial(run_in_isolation, op, self._op_device)
         with tf.device(self._op_device):
-            outputs = op(
-                token=token,
-                lane=self._ordering.lane(),
+            *results, done = op(
+                token=chain.token if chain else token,
+                lane=lane,
+                site=chain.next_site(attributes["name"]) if chain else constant_site(),
                 queue=self._queue.key,
                 label=label,
                 timeout_seconds=timeout,
-                **self._attributes(op.__name__.removeprefix("collective_strategy_"), label),
+                **attributes,
                 **arguments,
             )
-        if not tf.executing_eagerly():  # XLA takes it when asked, but never by auto-clustering.
-            tf.nest.flatten(outputs)[0].op._set_attr("_XlaCompile", tf.compat.v1.AttrValue(b=False))
-        return outputs
+        if chain:
+            chain.last_done = done
+        if not tf.executing_eagerly():
+            never_auto_cluster(done.op)
+        return tuple(results) if results[1:] else results[0]
+
+    def _require_xla_can_call(self) -> None:
+        if self._op_device != self.device:
+            raise NotImplementedError(
+                "XLA compiles this function for a GPU, where its collectives need NCCL, but the "
+                f"transport is {self._transport!r}. Leave `jit_compile` off, or use NCCL: "
+                "transport='nccl' says what keeps it from working."
+            )
+        if self._local_replicas > 1:
+            self._require_thread_each()
 
     def _require_thread_each(self) -> None:
         """A compiled function keeps its thread while it waits for the other replicas."""
@@ -261,6 +287,15 @@ class CollectiveReplicaLauncher:
 
     def _attributes(self, operation: str, label: str) -> dict[str, Any]:
         return {"group_size": self.size, "name": op_name(f"{operation} {label}")}
+
+
+def _gathers_of(slices: tf.IndexedSlices, label: str) -> list[batches.Call]:
+    if hasattr(slices.dense_shape, "_of_sharded_table"):
+        raise ValueError(
+            "The gradient of a sharded table is not all-reduced. Pass it as it is to a Keras 3 "
+            "optimizer or to the table's scatter_sub, which send each row to its owner."
+        )
+    return [batches.Call([slices.values], label), batches.Call([slices.indices], label)]
 
 
 def op_name(text: str) -> str:

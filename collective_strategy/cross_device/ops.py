@@ -78,7 +78,12 @@ class CollectiveCrossDeviceOps(tf.distribute.CrossDeviceOps):
 
         def run(launcher: CollectiveReplicaLauncher, value: Any) -> _Result:
             try:
-                with _tf.context.eager_mode(), ordering.on_behalf_of(caller):
+                # Eager ops of two threads on one GPU can get each other's inputs.
+                with (
+                    _tf.context.eager_mode(),
+                    ordering.on_behalf_of(caller),
+                    tf.device(launcher.device),
+                ):
                     return launch(launcher, value)
             except BaseException as error:
                 try:

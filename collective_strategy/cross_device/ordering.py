@@ -1,8 +1,8 @@
 """Makes calls meet their counterparts on the other replicas.
 
-Within a *lane*, calls match by order. A Python thread is a lane, and inside a tf.function a token
-keeps its calls in program order. Where TensorFlow keeps no order, as in a v1 graph, each op is a
-lane of its own.
+Within a *lane*, calls match by order. A Python thread is a lane, and inside a tf.function a chain
+keeps its calls in program order (see sites.py). Where TensorFlow keeps no order, as in a v1 graph,
+each op is a lane of its own.
 """
 
 import contextlib
@@ -10,14 +10,14 @@ import functools
 import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from collective_strategy import _tf
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.cross_device.sites import Chain, Program, capture_at_call
 
 HOST = "/device:CPU:0"  # GPUs have no kernels for strings.
 ONE_REPLICA_A_COMPUTATION = (
@@ -72,7 +72,7 @@ def interleave(results: Any) -> Any:
 
 
 class Ordering:
-    """One replica's token and lane: the first two inputs of each of its ops."""
+    """One replica's token, lane and site: the first three inputs of each of its ops."""
 
     def __init__(self, device: str, shares_process: bool) -> None:
         self._device = device
@@ -98,20 +98,42 @@ class Ordering:
 
     def lane(self) -> tf.Tensor:
         if tf.executing_eagerly():
-            return _eager_lane(self.thread_lane(), _tf.context.context_safe())
+            return _eager_vector(self.thread_lane(), tf.uint8, _tf.context.context_safe())
         graph = enclosing_graph()
-        if not (keeps_program_order() and isinstance(graph, _tf.FuncGraph)):
+        if not _is_ordered_function(graph):
             number = self._ops_built[graph] = self._ops_built.get(graph, 0) + 1
             with tf.device(HOST):
-                return _for_each_iteration(_as_tensor(b"graph op %d" % number))
+                return _for_each_iteration(_vector(b"graph op %d" % number, tf.uint8))
         # A function belongs to the lane of whoever calls it, so it takes that as an input.
-        with graph.as_default(), tf.control_dependencies(None), tf.device(None):
-            lane = graph.capture_call_time_value(
-                self.lane, tf.TensorSpec([None], tf.uint8), key=self
-            )
-        # TensorFlow's own wrapper of the closure fails in loop bodies and in v1 graphs.
-        graph._function_captures.by_ref_external[self] = self._lane_of_caller
+        lane = capture_at_call(graph, tf.uint8, self, self._lane_of_caller)
+        # One graph at a time, because the gradient of a cond can capture only from the next.
+        for inner in reversed(list(graphs_around(tf.compat.v1.get_default_graph()))):
+            lane = inner.capture(lane)
         return lane
+
+    def chain(self) -> Chain | None:
+        """That of the graph being built, if it is in a tf.function."""
+        if tf.executing_eagerly() or not _is_ordered_function(enclosing_graph()):
+            return None
+        chain = None
+        for graph in reversed(list(graphs_around(tf.compat.v1.get_default_graph()))):
+            # Kept by the graph, because a chain refers to its graph and would pin it otherwise.
+            chains = graph._collective_chains = getattr(graph, "_collective_chains", {})
+            if self not in chains:
+                chains[self] = chain.branch_into(graph) if chain else self._start_chain(graph)
+            chain = chains[self]
+        return chain
+
+    def _start_chain(self, function: tf.Graph) -> Chain:
+        program = Program(is_compiled=_tf.in_xla_context(function))
+
+        def start_for_caller() -> tf.Tensor:
+            if caller := self.chain():
+                return caller.start_of_call(program)
+            return constant_site(() if program.is_compiled else (program.digest,))
+
+        start = capture_at_call(function, tf.int32, (self, "site"), start_for_caller)
+        return Chain(function, self._device, program, function.capture(self.token()), start)
 
     def _lane_of_caller(self) -> tf.Tensor:
         if self._shares_process and _in_replica() and tf.executing_eagerly():
@@ -165,12 +187,24 @@ def _for_each_iteration(lane: tf.Tensor) -> tf.Tensor:
     return raw_ops.collective_strategy_lane_of_iteration(lane) if loops else lane
 
 
-def _as_tensor(name: bytes) -> tf.Tensor:
-    return tf.constant(np.frombuffer(name, np.uint8))
+def constant_site(path: tuple[int, ...] = ()) -> tf.Tensor:
+    """The empty path matches any site."""
+    if tf.executing_eagerly():
+        return _eager_vector(path, tf.int32, _tf.context.context_safe())
+    with tf.device(HOST):
+        return _vector(path, tf.int32)
+
+
+def _is_ordered_function(graph: tf.Graph) -> bool:
+    return keeps_program_order() and isinstance(graph, _tf.FuncGraph)
+
+
+def _vector(numbers: Iterable[int], dtype: tf.DType) -> tf.Tensor:
+    return tf.constant(list(numbers), dtype)
 
 
 @functools.lru_cache(maxsize=256)
-def _eager_lane(name: bytes, context: Any) -> tf.Tensor:
+def _eager_vector(numbers: Iterable[int], dtype: tf.DType, context: Hashable) -> tf.Tensor:
     del context  # Only part of the key: tensors do not outlive a reset of the eager context.
     with tf.device(HOST):
-        return _as_tensor(name)
+        return _vector(numbers, dtype)

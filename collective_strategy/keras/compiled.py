@@ -55,7 +55,7 @@ def _gathers(graph: tf.Graph) -> bool:
     """Whether it has a collective whose result's size depends on the other replicas."""
     definition = graph.as_graph_def()
     bodies = [definition.node, *(function.node_def for function in definition.library.function)]
-    kinds = {"CollectiveStrategyAllGather", "CollectiveStrategyAllToAll"}
+    kinds = {f"CollectiveStrategy{name}" for name in ("AllGather", "StartAllGather", "AllToAll")}
     return any(node.op in kinds for body in bodies for node in body)
 
 

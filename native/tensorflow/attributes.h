@@ -9,7 +9,7 @@
 
 namespace collective {
 
-inline constexpr int kFirstTensor = 2;  // After the token and the lane.
+inline constexpr int kFirstTensor = 3;  // After the token, the lane and the site.
 
 // Completing a call may run the rest of the step, which must round alike on every replica, whether
 // the thread is the queue's or TensorFlow's.
@@ -24,6 +24,7 @@ struct Attributes {
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
   int axis = 0;
+  int index = -1;  // In a batch.
 
   absl::Status Read(const tensorflow::OpKernelConstruction& node) {
     float timeout_seconds;
@@ -35,6 +36,8 @@ struct Attributes {
     TF_RETURN_IF_ERROR(node.GetAttr("timeout_seconds", &timeout_seconds));
     if (node.HasAttr("root")) TF_RETURN_IF_ERROR(node.GetAttr("root", &root));
     if (node.HasAttr("axis")) TF_RETURN_IF_ERROR(node.GetAttr("axis", &axis));
+    if (node.HasAttr("index")) TF_RETURN_IF_ERROR(node.GetAttr("index", &index));
+    if (node.HasAttr("deferred")) TF_RETURN_IF_ERROR(node.GetAttr("deferred", &options.deferred));
     if (node.HasAttr("reduction")) TF_RETURN_IF_ERROR(node.GetAttr("reduction", &reduction));
     options.timeout_seconds = timeout_seconds;
     if (!node.HasAttr("T")) return absl::OkStatus();

@@ -6,64 +6,81 @@
 #include "native/tensorflow/attributes.h"
 #include "xla/stream_executor/stream.h"
 
+// What the kernels of all collectives share.
 namespace collective {
 
-// Hands a call to the replica's queue and returns, so that no TensorFlow thread sleeps on a peer.
-class CollectiveKernel : public tensorflow::AsyncOpKernel {
- public:
-  using Context = tensorflow::OpKernelContext;
-  using Run = std::function<void(Communicator&, const CallOptions&)>;
+using RunCall = decltype(CallQueue::Task::run);
 
-  explicit CollectiveKernel(tensorflow::OpKernelConstruction* construction)
-      : AsyncOpKernel(construction) {
-    OP_REQUIRES_OK(construction, attributes_.Read(*construction));
+// The outputs before `done`, which is the last.
+inline int CountResults(tensorflow::OpKernelContext* context) { return context->num_outputs() - 1; }
+
+// Reads the lane and the site, and sets `done`.
+inline CallQueue::Task BeginTask(tensorflow::OpKernelContext* context, const Attributes& given) {
+  CallQueue::Task task{std::string(context->input(1).tensor_data()), given.options, nullptr,
+                       nullptr};
+  const auto site = context->input(2).flat<int32_t>();
+  task.options.site.assign(site.data(), site.data() + site.size());
+  context->set_output(CountResults(context), tensorflow::Tensor(tensorflow::DT_INT32, {0}));
+  return task;
+}
+
+inline tensorflow::TensorShape ToTensorShape(const Shape& dimensions) {
+  tensorflow::TensorShape shape;
+  const absl::Status status = tensorflow::TensorShape::BuildTensorShape(dimensions, &shape);
+  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
+  return shape;
+}
+
+inline Operand Input(tensorflow::OpKernelContext* context, int index = 0) {
+  const tensorflow::Tensor& tensor = context->input(kFirstTensor + index);
+  const auto dimensions = tensor.shape().dim_sizes();
+  return {tensor.data(), nullptr, Shape(dimensions.begin(), dimensions.end())};
+}
+
+// An input with an output of its shape: its own buffer, if nothing else reads that.
+inline Operand InputAndOutput(tensorflow::OpKernelContext* context, int index,
+                              CallOptions& options) {
+  Operand operand = Input(context, index);
+  tensorflow::Tensor* output;
+  const absl::Status status = context->forward_input_or_allocate_output(
+      {kFirstTensor + index}, index, context->input(kFirstTensor + index).shape(), &output);
+  if (status.ok()) {
+    operand.output = output->data();
+  } else {
+    options.problem = status.message();
   }
+  return operand;
+}
 
-  void ComputeAsync(Context* context, DoneCallback done) final {
-    const auto queue = CallQueue::Find(attributes_.queue_key);
-    OP_REQUIRES_ASYNC(context, queue, attributes_.Closed(), done);
-    CallQueue::Task task{std::string(context->input(1).tensor_data()), attributes_.options, nullptr,
-                         nullptr, may_hurry_};
-    if (auto* manager = context->cancellation_manager()) {
-      task.options.cancelled = [manager] {
-        return manager->IsCancelled() || manager->IsCancelling();
-      };
-    }
-    task.run = Prepare(context, task.options);
-    OrderAfterProducers(context, queue->communicator(), task.options);
-    task.done = [this, context, done = std::move(done)](const Error* error) {
-      if (error) context->SetStatus(attributes_.ToStatus(*error));
-      const AsTensorFlowThread arithmetic;
-      done();
-    };
-    queue->Submit(std::move(task));
+// On a GPU, TensorFlow has only queued the kernels that write the inputs. The tensors must stay
+// alive until the task is done, which is once NCCL's stream has finished with them.
+inline void OrderAfterProducers(tensorflow::OpKernelContext* context,
+                                const Communicator& communicator, CallOptions& options) {
+  if (!options.problem.empty() || context->num_inputs() == kFirstTensor ||
+      context->input_dtype(kFirstTensor) == tensorflow::DT_STRING)
+    return;
+  const bool on_gpu = context->device()->tensorflow_accelerator_device_info() != nullptr &&
+                      context->input_memory_type(kFirstTensor) == tensorflow::DEVICE_MEMORY;
+  if (on_gpu) {
+    communicator.OrderAfter(
+        context->op_device_context()->stream()->platform_specific_handle().stream, options);
+  } else if (communicator.gpu()) {
+    options.problem = "its tensors are in host memory, but NCCL needs them on the replica's GPU";
   }
+}
 
- protected:
-  // Returns what the queue's thread will run. What is wrong with the inputs goes into
-  // `options.problem`, for all ranks to hear of.
-  virtual Run Prepare(Context* context, CallOptions& options) = 0;
-
-  Attributes attributes_;
-  bool may_hurry_ = true;
-
- private:
-  // On a GPU, TensorFlow has only queued the kernels that write the inputs. The tensors stay alive
-  // until `done`, which the queue calls once NCCL's stream has finished with them.
-  static void OrderAfterProducers(Context* context, const Communicator& communicator,
-                                  CallOptions& options) {
-    if (!options.problem.empty() || context->num_inputs() == kFirstTensor ||
-        context->input_dtype(kFirstTensor) == tensorflow::DT_STRING)
-      return;
-    const bool on_gpu = context->device()->tensorflow_accelerator_device_info() != nullptr &&
-                        context->input_memory_type(kFirstTensor) == tensorflow::DEVICE_MEMORY;
-    if (on_gpu) {
-      communicator.OrderAfter(
-          context->op_device_context()->stream()->platform_specific_handle().stream, options);
-    } else if (communicator.gpu()) {
-      options.problem = "its tensors are in host memory, but NCCL needs them on the replica's GPU";
-    }
-  }
-};
+// `host_arguments` are those that the GPU kernel reads or writes itself. The tensors are not among
+// them, even for int32: TensorFlow keeps most int32 tensors in host memory, and copies them over
+// for a kernel that does not declare so.
+#define REGISTER_COLLECTIVE_KERNELS(name, host_arguments)                                  \
+  REGISTER_KERNEL_BUILDER(Name("CollectiveStrategy" #name).Device(tensorflow::DEVICE_CPU), \
+                          name##Kernel);                                                   \
+  REGISTER_KERNEL_BUILDER(Name("CollectiveStrategy" #name)                                 \
+                              .Device(tensorflow::DEVICE_GPU)                              \
+                              .HostMemory("token")                                         \
+                              .HostMemory("lane")                                          \
+                              .HostMemory("site")                                          \
+                              .HostMemory("done") host_arguments,                          \
+                          name##Kernel)
 
 }  // namespace collective

@@ -6,7 +6,44 @@ namespace {
 
 using tensorflow::OpKernelConstruction;
 using tensorflow::Tensor;
-using tensorflow::TensorShape;
+
+// Hands a call to the replica's queue and returns, so that no TensorFlow thread sleeps on a peer.
+class CollectiveKernel : public tensorflow::AsyncOpKernel {
+ public:
+  using Context = tensorflow::OpKernelContext;
+
+  explicit CollectiveKernel(OpKernelConstruction* construction) : AsyncOpKernel(construction) {
+    OP_REQUIRES_OK(construction, attributes_.Read(*construction));
+  }
+
+  void ComputeAsync(Context* context, DoneCallback done) final {
+    const auto queue = CallQueue::Find(attributes_.queue_key);
+    OP_REQUIRES_ASYNC(context, queue, attributes_.Closed(), done);
+    CallQueue::Task task = BeginTask(context, attributes_);
+    task.may_hurry = may_hurry_;
+    if (auto* manager = context->cancellation_manager()) {
+      task.options.cancelled = [manager] {
+        return manager->IsCancelled() || manager->IsCancelling();
+      };
+    }
+    task.run = Prepare(context, task.options);
+    OrderAfterProducers(context, queue->communicator(), task.options);
+    task.done = [this, context, done = std::move(done)](const Error* error) {
+      if (error) context->SetStatus(attributes_.ToStatus(*error));
+      const AsTensorFlowThread arithmetic;
+      done();
+    };
+    queue->Submit(std::move(task));
+  }
+
+ protected:
+  // Returns what the queue's thread will run. What is wrong with the inputs goes into
+  // `options.problem`, for all ranks to hear of.
+  virtual RunCall Prepare(Context* context, CallOptions& options) = 0;
+
+  Attributes attributes_;
+  bool may_hurry_ = true;
+};
 
 // A kernel whose operands are tensors of one dtype.
 class TensorKernel : public CollectiveKernel {
@@ -14,31 +51,9 @@ class TensorKernel : public CollectiveKernel {
   using CollectiveKernel::CollectiveKernel;
 
  protected:
-  static Operand Input(Context* context, int index = 0) {
-    const Tensor& tensor = context->input(kFirstTensor + index);
-    const auto dimensions = tensor.shape().dim_sizes();
-    return {tensor.data(), nullptr, Shape(dimensions.begin(), dimensions.end())};
-  }
-
-  // An input with an output of its shape: its own buffer, if nothing else reads that.
-  static Operand InputAndOutput(Context* context, int index, CallOptions& options) {
-    Operand operand = Input(context, index);
+  static void* Allocate(Context* context, int index, const Shape& shape) {
     Tensor* output;
-    const absl::Status status = context->forward_input_or_allocate_output(
-        {kFirstTensor + index}, index, context->input(kFirstTensor + index).shape(), &output);
-    if (status.ok()) {
-      operand.output = output->data();
-    } else {
-      options.problem = status.message();
-    }
-    return operand;
-  }
-
-  static void* Allocate(Context* context, int index, const Shape& dimensions) {
-    TensorShape shape;
-    Tensor* output;
-    absl::Status status = TensorShape::BuildTensorShape(dimensions, &shape);
-    if (status.ok()) status = context->allocate_output(index, shape, &output);
+    const absl::Status status = context->allocate_output(index, ToTensorShape(shape), &output);
     if (!status.ok()) throw std::runtime_error(std::string(status.message()));
     return output->data();
   }
@@ -62,9 +77,9 @@ class AllReduceKernel final : public TensorKernel {
  public:
   using TensorKernel::TensorKernel;
 
-  Run Prepare(Context* context, CallOptions& options) override {
+  RunCall Prepare(Context* context, CallOptions& options) override {
     std::vector<Operand> pack;
-    for (int i = 0; i < context->num_outputs(); ++i) {
+    for (int i = 0; i < CountResults(context); ++i) {
       pack.push_back(InputAndOutput(context, i, options));
     }
     return [this, pack = std::move(pack)](Communicator& communicator, const CallOptions& options) {
@@ -77,7 +92,7 @@ class BroadcastKernel final : public TensorKernel {
  public:
   using TensorKernel::TensorKernel;
 
-  Run Prepare(Context* context, CallOptions& options) override {
+  RunCall Prepare(Context* context, CallOptions& options) override {
     return [this, tensor = InputAndOutput(context, 0, options)](Communicator& communicator,
                                                                 const CallOptions& options) {
       communicator.Broadcast(attributes_.dtype, tensor, attributes_.root, options);
@@ -89,7 +104,7 @@ class AllGatherKernel final : public TensorKernel {
  public:
   using TensorKernel::TensorKernel;
 
-  Run Prepare(Context* context, CallOptions&) override {
+  RunCall Prepare(Context* context, CallOptions&) override {
     return [this, context](Communicator& communicator, const CallOptions& options) {
       OutputSizes(context, communicator.AllGather(attributes_.dtype, Input(context),
                                                   attributes_.axis, FirstOutput(context), options));
@@ -101,7 +116,7 @@ class AllToAllKernel final : public TensorKernel {
  public:
   using TensorKernel::TensorKernel;
 
-  Run Prepare(Context* context, CallOptions& options) override {
+  RunCall Prepare(Context* context, CallOptions& options) override {
     const auto problem = context->input(kFirstTensor + 2).flat<tensorflow::tstring>();
     if (problem.size() && !problem(0).empty()) options.problem = problem(0);
     return [this, context](Communicator& communicator, const CallOptions& options) {
@@ -115,7 +130,7 @@ class ReduceScatterKernel final : public TensorKernel {
  public:
   using TensorKernel::TensorKernel;
 
-  Run Prepare(Context* context, CallOptions&) override {
+  RunCall Prepare(Context* context, CallOptions&) override {
     return [this, context](Communicator& communicator, const CallOptions& options) {
       communicator.ReduceScatter(attributes_.dtype, Input(context), Splits(context), attributes_.op,
                                  FirstOutput(context), options);
@@ -127,7 +142,7 @@ class ExchangeKernel final : public CollectiveKernel {
  public:
   using CollectiveKernel::CollectiveKernel;
 
-  Run Prepare(Context* context, CallOptions& options) override {
+  RunCall Prepare(Context* context, CallOptions& options) override {
     const Tensor& message = context->input(kFirstTensor);
     std::string bytes;
     if (message.dims() == 0) {
@@ -151,7 +166,7 @@ class JoinKernel final : public CollectiveKernel {
     may_hurry_ = false;
   }
 
-  Run Prepare(Context* context, CallOptions&) override {
+  RunCall Prepare(Context* context, CallOptions&) override {
     return [context](Communicator& communicator, const CallOptions& options) {
       context->set_output(0, Tensor(communicator.Join(options)));
     };
@@ -178,40 +193,6 @@ class FactKernel final : public tensorflow::OpKernel {
 REGISTER_KERNEL_BUILDER(Name("CollectiveStrategyFact").Device(tensorflow::DEVICE_CPU), FactKernel);
 REGISTER_KERNEL_BUILDER(
     Name("CollectiveStrategyFact").Device(tensorflow::DEVICE_GPU).HostMemory("value"), FactKernel);
-
-class LaneOfIterationKernel final : public tensorflow::OpKernel {
- public:
-  using OpKernel::OpKernel;
-
-  void Compute(tensorflow::OpKernelContext* context) override {
-    const std::string lane =
-        Concat(context->input(0).tensor_data(), ", iteration ", context->frame_iter().iter_id);
-    Tensor* output;
-    OP_REQUIRES_OK(context,
-                   context->allocate_output(0, {static_cast<int64_t>(lane.size())}, &output));
-    lane.copy(static_cast<char*>(output->data()), lane.size());
-  }
-};
-
-REGISTER_KERNEL_BUILDER(Name("CollectiveStrategyLaneOfIteration").Device(tensorflow::DEVICE_CPU),
-                        LaneOfIterationKernel);
-REGISTER_KERNEL_BUILDER(Name("CollectiveStrategyLaneOfIteration")
-                            .Device(tensorflow::DEVICE_GPU)
-                            .HostMemory("lane")
-                            .HostMemory("own_lane"),
-                        LaneOfIterationKernel);
-
-// `host_arguments` are those that the GPU kernel reads or writes itself. The tensors are not among
-// them, even for int32: TensorFlow keeps most int32 tensors in host memory, and copies them over
-// for a kernel that does not declare so.
-#define REGISTER_COLLECTIVE_KERNELS(name, host_arguments)                                  \
-  REGISTER_KERNEL_BUILDER(Name("CollectiveStrategy" #name).Device(tensorflow::DEVICE_CPU), \
-                          name##Kernel);                                                   \
-  REGISTER_KERNEL_BUILDER(Name("CollectiveStrategy" #name)                                 \
-                              .Device(tensorflow::DEVICE_GPU)                              \
-                              .HostMemory("token")                                         \
-                              .HostMemory("lane") host_arguments,                          \
-                          name##Kernel)
 
 REGISTER_COLLECTIVE_KERNELS(AllReduce, );
 REGISTER_COLLECTIVE_KERNELS(Broadcast, );

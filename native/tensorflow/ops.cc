@@ -8,10 +8,17 @@ namespace {
 using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 
-constexpr int kFirstTensor = 2;
+constexpr int kFirstTensor = 3;
+
+// The shape of `done` is left unknown, so that no rewrite can put a constant in its place.
+template <absl::Status (*kOfResults)(InferenceContext*)>
+absl::Status AndDone(InferenceContext* context) {
+  context->set_output(context->num_outputs() - 1, context->Vector(context->UnknownDim()));
+  return kOfResults(context);
+}
 
 absl::Status SameShapes(InferenceContext* context) {
-  for (int i = 0; i < context->num_outputs(); ++i) {
+  for (int i = 0; i < context->num_outputs() - 1; ++i) {
     context->set_output(i, context->input(kFirstTensor + i));
   }
   return absl::OkStatus();
@@ -34,81 +41,89 @@ absl::Status UnknownAlong(InferenceContext* context, int64_t axis) {
     TF_RETURN_IF_ERROR(context->ReplaceDim(shape, axis, context->UnknownDim(), &shape));
   }
   context->set_output(0, shape);
-  return context->num_outputs() > 1 ? OneForEachReplica(context, 1) : absl::OkStatus();
+  return context->num_outputs() > 2 ? OneForEachReplica(context, 1) : absl::OkStatus();
 }
 
 absl::Status UnknownRows(InferenceContext* context) { return UnknownAlong(context, 0); }
 
-// Ops that share a `token` keep their order in a tf.function. `lane` is the name of the sequence
-// that the call belongs to, as bytes because XLA has no strings, and `queue` is the key of the
-// replica's CallQueue. Any dtype is accepted, so that an unsupported one is reported to every rank.
-// `group_size` is -1 if it may change.
-#define REGISTER_COLLECTIVE(name)         \
-  REGISTER_OP("CollectiveStrategy" name)  \
-      .Input("token: resource")           \
-      .Input("lane: uint8")               \
-      .Attr("queue: int")                 \
-      .Attr("group_size: int")            \
-      .Attr("label: string = ''")         \
-      .Attr("given_name: string = ''")    \
-      .Attr("horovod: bool = false")      \
-      .Attr("timeout_seconds: float = 0") \
-      .SetIsDistributedCommunication()    \
-      .SetIsStateful()
+absl::Status UnknownAlongAxis(InferenceContext* context) {
+  int64_t axis;
+  TF_RETURN_IF_ERROR(context->GetAttr("axis", &axis));
+  return UnknownAlong(context, axis);
+}
 
-REGISTER_COLLECTIVE("AllReduce")
-    .Input("tensors: N * T")
-    .Output("reduced: N * T")
-    .Attr("N: int >= 1")
-    .Attr("T: type")
-    .Attr("reduction: string")
-    .SetShapeFn(SameShapes);
+absl::Status Messages(InferenceContext* context) { return OneForEachReplica(context, 0); }
 
-REGISTER_COLLECTIVE("Broadcast")
-    .Input("tensor: T")
-    .Output("copy: T")
-    .Attr("T: type")
-    .Attr("root: int")
-    .SetShapeFn(SameShapes);
+// `token`, `site` and `done` keep the ops in order; see cross_device/ordering.py. `lane` is the
+// name of the sequence that the call belongs to, as bytes because XLA has no strings, and `queue`
+// is the key of the replica's CallQueue. Any dtype is accepted, so that an unsupported one is
+// reported to every rank. `group_size` is -1 if it may change.
+#define REGISTER_COLLECTIVE(name, shapes, arguments)        \
+  REGISTER_OP("CollectiveStrategy" name)                    \
+      .Input("token: resource")                             \
+      .Input("lane: uint8")                                 \
+      .Input("site: int32") arguments.Output("done: int32") \
+      .Attr("queue: int")                                   \
+      .Attr("group_size: int")                              \
+      .Attr("label: string = ''")                           \
+      .Attr("given_name: string = ''")                      \
+      .Attr("horovod: bool = false")                        \
+      .Attr("timeout_seconds: float = 0")                   \
+      .SetIsDistributedCommunication()                      \
+      .SetIsStateful()                                      \
+      .SetShapeFn(AndDone<shapes>)
 
-REGISTER_COLLECTIVE("AllGather")
-    .Input("tensor: T")
-    .Output("gathered: T")
-    .Output("sizes: int64")
-    .Attr("T: type")
-    .Attr("axis: int")
-    .SetShapeFn([](InferenceContext* context) {
-      int64_t axis;
-      TF_RETURN_IF_ERROR(context->GetAttr("axis", &axis));
-      return UnknownAlong(context, axis);
-    });
+#define PACK(output) \
+  .Input("tensors: N * T").Output(output ": N * T").Attr("N: int >= 1").Attr("T: type")
+#define TENSOR(output) .Input("tensor: T").Output(output ": T").Attr("T: type")
+
+REGISTER_COLLECTIVE("AllReduce", SameShapes, PACK("reduced")).Attr("reduction: string");
+
+REGISTER_COLLECTIVE("Broadcast", SameShapes, TENSOR("copy")).Attr("root: int");
+
+REGISTER_COLLECTIVE("AllGather", UnknownAlongAxis, TENSOR("gathered").Output("sizes: int64"))
+    .Attr("axis: int");
 
 // A `problem` that is not empty fails the call on every rank.
-REGISTER_COLLECTIVE("AllToAll")
-    .Input("tensor: T")
+REGISTER_COLLECTIVE("AllToAll", UnknownRows, TENSOR("received").Output("sizes: int64"))
     .Input("splits: int64")
-    .Input("problem: string")
-    .Output("received: T")
-    .Output("sizes: int64")
-    .Attr("T: type")
-    .SetShapeFn(UnknownRows);
+    .Input("problem: string");
 
-REGISTER_COLLECTIVE("ReduceScatter")
-    .Input("tensor: T")
+REGISTER_COLLECTIVE("ReduceScatter", UnknownRows, TENSOR("reduced"))
     .Input("splits: int64")
-    .Output("reduced: T")
-    .Attr("T: type")
+    .Attr("reduction: string");
+
+REGISTER_COLLECTIVE("Exchange", Messages, .Input("message: string").Output("messages: string"));
+
+REGISTER_COLLECTIVE("Join", tensorflow::shape_inference::ScalarShape, .Output("last: int32"));
+
+// These start call number `index` of a batch, and return. All but the last are `deferred`. Their
+// outputs mean nothing until they have passed through an Await with the same `index`.
+REGISTER_COLLECTIVE("StartAllReduce", SameShapes, PACK("pending"))
     .Attr("reduction: string")
-    .SetShapeFn(UnknownRows);
+    .Attr("index: int >= 0")
+    .Attr("deferred: bool");
 
-REGISTER_COLLECTIVE("Exchange")
-    .Input("message: string")
-    .Output("messages: string")
-    .SetShapeFn([](InferenceContext* context) { return OneForEachReplica(context, 0); });
+REGISTER_COLLECTIVE("StartAllGather", UnknownAlongAxis, TENSOR("pending"))
+    .Attr("axis: int")
+    .Attr("index: int >= 0")
+    .Attr("deferred: bool");
 
-REGISTER_COLLECTIVE("Join")
-    .Output("last: int32")
-    .SetShapeFn(tensorflow::shape_inference::ScalarShape);
+REGISTER_COLLECTIVE("Await", SameShapes, PACK("results")).Attr("index: int >= 0");
+
+// Gives the site `start` + `steps`, once the `previous` op is done. If either part is empty, so is
+// the site.
+REGISTER_OP("CollectiveStrategyTurn")
+    .Input("token: resource")
+    .Input("start: int32")
+    .Input("previous: int32")
+    .Output("site: int32")
+    .Attr("steps: list(int)")
+    .SetIsStateful()
+    .SetShapeFn([](InferenceContext* context) {
+      context->set_output(0, context->Vector(context->UnknownDim()));
+      return absl::OkStatus();
+    });
 
 REGISTER_OP("CollectiveStrategyFact")
     .Output("value: int32")

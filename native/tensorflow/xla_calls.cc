@@ -2,12 +2,13 @@
 //
 // XLA orders calls only by their data. So each takes the value of the token variable and returns
 // its next one, and XLA carries that through loops, conditions and functions like any variable.
+// No rewrite can lose that order, so these calls have no site.
 
 #include <deque>
 #include <future>
 #include <mutex>
 
-#include "native/core/call_queue.h"
+#include "native/core/batch.h"
 #include "native/tensorflow/attributes.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
@@ -26,9 +27,13 @@ using tensorflow::XlaOpKernelContext;
 
 constexpr char kTarget[] = "collective_strategy_call";
 
+// How much of a call an op makes.
+enum class Part { kWhole, kStart, kAwait };
+
 // A call as it was compiled. The computation holds its number.
 struct CompiledCall {
   Operation operation;
+  Part part;
   Attributes attributes;
   std::string lane;
   Sizes splits;
@@ -88,54 +93,118 @@ ffi::Error ToFfi(const absl::Status& status) {
   return ffi::Error(static_cast<ffi::ErrorCode>(status.code()), std::string(status.message()));
 }
 
-// The first argument and the first result are the token. `stream` is set on a GPU.
-void Submit(int64_t number, ffi::RemainingArgs inputs, ffi::RemainingRets outputs,
-            std::optional<void*> stream, std::function<void(ffi::Error)> done) {
-  const CompiledCall& call = CompiledCalls::At(number);
-  const auto queue = CallQueue::Find(call.attributes.queue_key);
-  if (!queue) return done(ToFfi(call.attributes.Closed()));
+// The first argument and the first result are the token.
+std::vector<Operand> OperandsOf(ffi::RemainingArgs inputs, ffi::RemainingRets outputs) {
   std::vector<Operand> operands;
   for (size_t i = 1; i < inputs.size(); ++i) {
     const ffi::AnyBuffer input = *inputs.get<ffi::AnyBuffer>(i);
     operands.push_back(
         {input.untyped_data(), (*outputs.get<ffi::AnyBuffer>(i))->untyped_data(), ShapeOf(input)});
   }
+  return operands;
+}
+
+// `stream` is set on a GPU.
+CallQueue::Task MakeTask(const CompiledCall& call, const Communicator& communicator,
+                         ffi::RemainingArgs inputs, ffi::RemainingRets outputs,
+                         std::optional<void*> stream) {
   CallQueue::Task task{call.lane, call.attributes.options, nullptr, nullptr};
   if (stream) {
-    queue->communicator().OrderAfter(*stream, task.options);
-  } else if (queue->communicator().gpu()) {
+    communicator.OrderAfter(*stream, task.options);
+  } else if (communicator.gpu()) {
     task.options.problem = "it was compiled for the host, but NCCL needs tensors on the GPU";
   }
-  task.run = [&call, operands = std::move(operands),
+  task.run = [&call, operands = OperandsOf(inputs, outputs),
               shape = ShapeOf(**outputs.get<ffi::AnyBuffer>(1))](Communicator& communicator,
                                                                  const CallOptions& options) {
     Run(call, operands, shape, communicator, options);
   };
-  task.done = [&call, done = std::move(done)](const Error* error) {
-    done(error ? ToFfi(call.attributes.ToStatus(*error)) : ffi::Error::Success());
-  };
-  queue->Submit(std::move(task));
+  return task;
+}
+
+ffi::Error Outcome(const CompiledCall& call, const Error* error) {
+  return error ? ToFfi(call.attributes.ToStatus(*error)) : ffi::Error::Success();
 }
 
 // It may be called on a thread of the pool that computes, which must not wait for a peer.
 ffi::Future CallOnHost(int64_t number, ffi::RemainingArgs inputs, ffi::RemainingRets outputs) {
+  const CompiledCall& call = CompiledCalls::At(number);
   ffi::Promise promise;
   ffi::Future future(promise);
-  Submit(number, inputs, outputs, std::nullopt, [promise](ffi::Error error) mutable {
-    const AsTensorFlowThread arithmetic;
-    error.success() ? promise.SetAvailable() : promise.SetError(std::move(error));
-  });
+  const auto queue = CallQueue::Find(call.attributes.queue_key);
+  if (!queue) {
+    promise.SetError(ToFfi(call.attributes.Closed()));
+  } else if (call.part == Part::kAwait) {
+    promise.SetAvailable();  // On the host, the start has made the whole call.
+  } else {
+    CallQueue::Task task = MakeTask(call, queue->communicator(), inputs, outputs, std::nullopt);
+    task.done = [&call, promise](const Error* error) mutable {
+      const AsTensorFlowThread arithmetic;
+      error ? promise.SetError(Outcome(call, error)) : promise.SetAvailable();
+    };
+    queue->Submit(std::move(task));
+  }
   return future;
 }
 
-// XLA launches the next kernels when this returns, by which time NCCL's stream has finished.
-ffi::Error CallOnGpu(void* stream, int64_t number, ffi::RemainingArgs inputs,
-                     ffi::RemainingRets outputs) {
+// Blocks until `request` calls back. The queue ends every task, by its deadline at the latest.
+ffi::Error BlockOn(const CompiledCall& call,
+                   const std::function<void(std::function<void(const Error*)>)>& request) {
   const auto result = std::make_shared<std::promise<ffi::Error>>();
   std::future<ffi::Error> future = result->get_future();
-  Submit(number, inputs, outputs, stream,
-         [result](ffi::Error error) { result->set_value(std::move(error)); });
-  return future.get();  // The queue ends every task, by its deadline at the latest.
+  request([&call, result](const Error* error) { result->set_value(Outcome(call, error)); });
+  return future.get();
+}
+
+using Addresses = std::vector<void*>;
+
+Addresses AddressesOf(ffi::RemainingRets outputs) {
+  Addresses addresses;
+  for (size_t i = 1; i < outputs.size(); ++i)
+    addresses.push_back((*outputs.get<ffi::AnyBuffer>(i))->untyped_data());
+  return addresses;
+}
+
+ffi::Error AwaitOnGpu(const CompiledCall& call, Batch& batch, ffi::RemainingRets outputs) {
+  const ffi::Error outcome = BlockOn(call, [&](auto done) { batch.WhenDone(std::move(done)); });
+  if (outcome.failure()) return outcome;
+  const auto written = std::static_pointer_cast<Addresses>(batch.TakeResult(call.attributes.index));
+  if (!written || *written == AddressesOf(outputs)) return outcome;
+  return ffi::Error::Internal(
+      "XLA moved a tensor while NCCL was reducing it. Turn jit_compile off.");
+}
+
+// XLA launches the next kernels when this returns. Unless it only starts a call, NCCL's stream has
+// finished by then.
+ffi::Error CallOnGpu(void* stream, int64_t number, ffi::RemainingArgs inputs,
+                     ffi::RemainingRets outputs) {
+  const CompiledCall& call = CompiledCalls::At(number);
+  const Attributes& given = call.attributes;
+  const auto queue = CallQueue::Find(given.queue_key);
+  if (!queue) return ToFfi(given.Closed());
+  const auto make_task = [&] {
+    return MakeTask(call, queue->communicator(), inputs, outputs, stream);
+  };
+  if (call.part == Part::kWhole) {
+    return BlockOn(call, [&](auto done) {
+      CallQueue::Task task = make_task();
+      task.done = std::move(done);
+      queue->Submit(std::move(task));
+    });
+  }
+  const bool opens = call.part == Part::kStart && given.index == 0;
+  const auto batch = (opens ? Batch::Open : Batch::Find)(given.queue_key, call.lane);
+  if (!batch) return ffi::Error::Internal("A collective was awaited that had not been started.");
+  if (call.part == Part::kAwait) return AwaitOnGpu(call, *batch, outputs);
+  CallQueue::Task task = make_task();
+  if (call.operation == Operation::kAllReduce) {
+    batch->Start(*queue, std::move(task), std::make_shared<Addresses>(AddressesOf(outputs)));
+    return ffi::Error::Success();
+  }
+  // An all-gather's input is not its output, so XLA reuses that memory as soon as this returns.
+  task.options.deferred = false;
+  batch->Start(*queue, std::move(task), nullptr);
+  return BlockOn(call, [&](auto done) { batch->WhenDone(std::move(done)); });
 }
 
 XLA_FFI_DEFINE_HANDLER(kOnHost, CallOnHost,
@@ -149,7 +218,11 @@ XLA_FFI_DEFINE_HANDLER(kOnGpu, CallOnGpu,
 XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), kTarget, "Host", kOnHost);
 XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), kTarget, "CUDA", kOnGpu);
 
-template <Operation kOperation>
+xla::XlaOp NoSite(XlaOpKernelContext* context) {
+  return xla::ConstantR1<int32_t>(context->builder(), absl::Span<const int32_t>());
+}
+
+template <Operation kOperation, Part kPart = Part::kWhole>
 class Compiler final : public tensorflow::XlaOpKernel {
  public:
   explicit Compiler(tensorflow::OpKernelConstruction* construction) : XlaOpKernel(construction) {
@@ -161,16 +234,20 @@ class Compiler final : public tensorflow::XlaOpKernel {
  private:
   static constexpr bool kInPlace =
       kOperation == Operation::kAllReduce || kOperation == Operation::kBroadcast;
+  // So that all the work which does not need the results comes between.
+  static constexpr auto kSchedule = kPart == Part::kStart   ? xla::SCHEDULE_EARLIEST
+                                    : kPart == Part::kAwait ? xla::SCHEDULE_LATEST
+                                                            : xla::SCHEDULE_NONE;
 
   absl::Status Emit(XlaOpKernelContext* context) {
-    CompiledCall call{kOperation, attributes_, "", {}};
+    CompiledCall call{kOperation, kPart, attributes_, "", {}};
     xla::Literal lane;
     TF_RETURN_IF_ERROR(context->ConstantInput(1, &lane));
     call.lane.assign(static_cast<const char*>(lane.untyped_data()), lane.size_bytes());
 
     std::vector<xla::XlaOp> operands(1);
     TF_RETURN_IF_ERROR(context->ReadVariableInput(0, tensorflow::DT_FLOAT, nullptr, &operands[0]));
-    const int num_tensors = kInPlace ? context->num_outputs() : 1;
+    const int done = context->num_outputs() - 1, num_tensors = kInPlace ? done : 1;
     for (int i = 0; i < num_tensors; ++i) operands.push_back(context->Input(kFirstTensor + i));
     std::vector<xla::Shape> shapes;
     std::vector<std::pair<xla::ShapeIndex, std::pair<int64_t, xla::ShapeIndex>>> aliases;
@@ -193,9 +270,10 @@ class Compiler final : public tensorflow::XlaOpKernel {
     const xla::XlaOp tuple = xla::CustomCallWithLayout(
         context->builder(), kTarget, operands, xla::ShapeUtil::MakeTupleShape(results), shapes,
         Concat("{number = ", CompiledCalls::Add(std::move(call)), " : i64}"),
-        /*has_side_effect=*/true, aliases, nullptr, xla::CustomCallSchedule::SCHEDULE_NONE,
+        /*has_side_effect=*/true, aliases, nullptr, kSchedule,
         xla::CustomCallApiVersion::API_VERSION_TYPED_FFI);
     for (int i = 0; i < num_tensors; ++i) context->SetOutput(i, xla::GetTupleElement(tuple, i + 1));
+    context->SetOutput(done, NoSite(context));
     return context->AssignVariable(0, tensorflow::DT_FLOAT, xla::GetTupleElement(tuple, 0));
   }
 
@@ -229,32 +307,46 @@ class Compiler final : public tensorflow::XlaOpKernel {
       options.problem = "under XLA, an all-to-all must send every replica the same number of rows";
     }
     shape.set_dimensions(axis, each * size);
-    context->SetOutput(1, xla::ConstantR1<int64_t>(context->builder(), Sizes(size, each)));
+    if (kPart == Part::kWhole)
+      context->SetOutput(1, xla::ConstantR1<int64_t>(context->builder(), Sizes(size, each)));
     return absl::OkStatus();
   }
 
   Attributes attributes_;
 };
 
+// For a function that was traced before it was known that XLA would compile it.
+class TurnCompiler final : public tensorflow::XlaOpKernel {
+ public:
+  using XlaOpKernel::XlaOpKernel;
+
+  void Compile(XlaOpKernelContext* context) override { context->SetOutput(0, NoSite(context)); }
+};
+
 // TensorFlow turns XLA registrations into kernels once, which may have been before this library was
 // loaded. So the kernels are registered directly too, with a priority in case it was not.
-#define REGISTER_COMPILER(name, constants)                                                 \
-  REGISTER_XLA_OP(Name("CollectiveStrategy" #name)                                         \
-                      .CompilationOnly()                                                   \
-                      .CompileTimeConstantInput("lane") constants,                         \
-                  Compiler<Operation::k##name>);                                           \
-  REGISTER_KERNEL_BUILDER(                                                                 \
-      Name("CollectiveStrategy" #name).Device(tensorflow::DEVICE_CPU_XLA_JIT).Priority(1), \
-      Compiler<Operation::k##name>);                                                       \
-  REGISTER_KERNEL_BUILDER(                                                                 \
-      Name("CollectiveStrategy" #name).Device(tensorflow::DEVICE_GPU_XLA_JIT).Priority(1), \
-      Compiler<Operation::k##name>)
+#define REGISTER_COMPILER(name, constants, Kernel)                                                 \
+  REGISTER_XLA_OP(Name("CollectiveStrategy" name).CompilationOnly() constants, Kernel);            \
+  REGISTER_KERNEL_BUILDER(                                                                         \
+      Name("CollectiveStrategy" name).Device(tensorflow::DEVICE_CPU_XLA_JIT).Priority(1), Kernel); \
+  REGISTER_KERNEL_BUILDER(                                                                         \
+      Name("CollectiveStrategy" name).Device(tensorflow::DEVICE_GPU_XLA_JIT).Priority(1), Kernel)
+#define LANE .CompileTimeConstantInput("lane")
+#define LANE_AND_SPLITS LANE.CompileTimeConstantInput("splits")
 
-REGISTER_COMPILER(AllReduce, );
-REGISTER_COMPILER(Broadcast, );
-REGISTER_COMPILER(AllGather, );
-REGISTER_COMPILER(AllToAll, .CompileTimeConstantInput("splits"));
-REGISTER_COMPILER(ReduceScatter, .CompileTimeConstantInput("splits"));
+using StartAllReduceCompiler = Compiler<Operation::kAllReduce, Part::kStart>;
+using StartAllGatherCompiler = Compiler<Operation::kAllGather, Part::kStart>;
+using AwaitCompiler = Compiler<Operation::kAllReduce, Part::kAwait>;  // In place, like a reduction.
+
+REGISTER_COMPILER("AllReduce", LANE, Compiler<Operation::kAllReduce>);
+REGISTER_COMPILER("Broadcast", LANE, Compiler<Operation::kBroadcast>);
+REGISTER_COMPILER("AllGather", LANE, Compiler<Operation::kAllGather>);
+REGISTER_COMPILER("AllToAll", LANE_AND_SPLITS, Compiler<Operation::kAllToAll>);
+REGISTER_COMPILER("ReduceScatter", LANE_AND_SPLITS, Compiler<Operation::kReduceScatter>);
+REGISTER_COMPILER("StartAllReduce", LANE, StartAllReduceCompiler);
+REGISTER_COMPILER("StartAllGather", LANE, StartAllGatherCompiler);
+REGISTER_COMPILER("Await", LANE, AwaitCompiler);
+REGISTER_COMPILER("Turn", , TurnCompiler);
 
 }  // namespace
 }  // namespace collective
