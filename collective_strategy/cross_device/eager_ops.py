@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from collective_strategy import _tf
 
-_INPUTS = ("token", "lane", "site", "tensor", "tensors", "splits", "problem", "message")
+_INPUTS = ("token", "lane", "path", "tensor", "tensors", "splits", "problem", "message")
 Op = Callable[..., tuple[tf.Tensor | list[tf.Tensor], ...]]
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher as Launcher
 from collective_strategy.cross_device.ordering import interleave, is_for_xla
 
-_FIRST_TENSOR = 3  # After the token, the lane and the site.
+_FIRST_TENSOR = 3  # After the token, the lane and the path.
 _LABEL = "gradient"
 
 _Gradient = Callable[..., list[tf.Tensor]]

@@ -15,7 +15,7 @@ from collective_strategy.cross_device import batches, packing
 from collective_strategy.cross_device.eager_ops import run_in_isolation
 from collective_strategy.cross_device.error_types import as_op_error, keeping_error_types
 from collective_strategy.cross_device.library import order_scatters, raw_ops
-from collective_strategy.cross_device.ordering import HOST, Ordering, constant_site, is_for_xla
+from collective_strategy.cross_device.ordering import HOST, Ordering, constant_path, is_for_xla
 from collective_strategy.cross_device.sites import never_auto_cluster
 
 Value: TypeAlias = tf.Tensor | tf.IndexedSlices
@@ -244,13 +244,16 @@ class CollectiveReplicaLauncher:
             self._require_xla_can_call()
         attributes = self._attributes(op.__name__.removeprefix("collective_strategy_"), label)
         lane, chain = self._ordering.lane(), self._ordering.chain()
+        if chain:
+            order = chain.next_arguments(attributes["name"])
+        else:
+            order = {"token": token, "path": constant_path()}
         if self._sees_gpus and tf.executing_eagerly():
             op = functools.partial(run_in_isolation, op, self._op_device)
         with tf.device(self._op_device):
             *results, done = op(
-                token=chain.token if chain else token,
+                **order,
                 lane=lane,
-                site=chain.next_site(attributes["name"]) if chain else constant_site(),
                 queue=self._queue.key,
                 label=label,
                 timeout_seconds=timeout,
@@ -258,7 +261,7 @@ class CollectiveReplicaLauncher:
                 **arguments,
             )
         if chain:
-            chain.last_done = done
+            chain.follow(done)
         if not tf.executing_eagerly():
             never_auto_cluster(done.op)
         return tuple(results) if results[1:] else results[0]

@@ -72,7 +72,7 @@ def interleave(results: Any) -> Any:
 
 
 class Ordering:
-    """One replica's token, lane and site: the first three inputs of each of its ops."""
+    """One replica's token, lane and path: the first three inputs of each of its ops."""
 
     def __init__(self, device: str, shares_process: bool) -> None:
         self._device = device
@@ -127,13 +127,13 @@ class Ordering:
     def _start_chain(self, function: tf.Graph) -> Chain:
         program = Program(is_compiled=_tf.in_xla_context(function))
 
-        def start_for_caller() -> tf.Tensor:
+        def path_from_caller() -> tf.Tensor:
             if caller := self.chain():
-                return caller.start_of_call(program)
-            return constant_site(() if program.is_compiled else (program.digest,))
+                return caller.path_into_call(program)
+            return constant_path(() if program.is_compiled else (program.digest,))
 
-        start = capture_at_call(function, tf.int32, (self, "site"), start_for_caller)
-        return Chain(function, self._device, program, function.capture(self.token()), start)
+        path = capture_at_call(function, tf.int32, (self, "path"), path_from_caller)
+        return Chain(function, self._device, program, function.capture(self.token()), path)
 
     def _lane_of_caller(self) -> tf.Tensor:
         if self._shares_process and _in_replica() and tf.executing_eagerly():
@@ -187,8 +187,8 @@ def _for_each_iteration(lane: tf.Tensor) -> tf.Tensor:
     return raw_ops.collective_strategy_lane_of_iteration(lane) if loops else lane
 
 
-def constant_site(path: tuple[int, ...] = ()) -> tf.Tensor:
-    """The empty path matches any site."""
+def constant_path(path: tuple[int, ...] = ()) -> tf.Tensor:
+    """A call with the empty path has no site, and matches any."""
     if tf.executing_eagerly():
         return _eager_vector(path, tf.int32, _tf.context.context_safe())
     with tf.device(HOST):

@@ -1,14 +1,17 @@
 """Keeps the collectives of a tf.function in program order, and tells them apart.
 
 TensorFlow orders the ops that share a resource, here the *token*, by control edges. Grappler drops
-such an edge if another path joins the two ops, and may then cut that path too. So each collective
-also takes its *site* from a Turn op, which takes the `done` output of the collective before it.
-That is data, which no rewrite drops. A cond, a loop or a function gets a Turn's output likewise.
-The Turn after one is held back by its control edge, which stays because a Turn takes no tensor of
-the program's, and so no other path leads to it.
+such an edge if another route joins the two ops, and may then cut that route too. So each collective
+also takes a small tensor, the *path*, from the `done` output of the one before it. That is data,
+which no rewrite drops.
 
-A site is the path from the outermost function down to the call; native/core/site.h says how the
-replicas compare theirs. If the order were lost after all, that would be an error.
+A cond, a loop or a function gets the path from a Turn op, and another Turn follows it. That one is
+held back by its control edge, which stays because a Turn takes no tensor of the program's, and so no
+other route leads to it.
+
+The path leads from the outermost function into the current graph. With the op's *place* in that
+graph it is the call's *site*, which the replicas compare (native/core/site.h). If the order were
+lost after all, that would be an error.
 """
 
 import dataclasses
@@ -39,49 +42,56 @@ class Chain:
 
     Args:
         token: The replica's token, as a tensor of `graph`.
-        start: The path that leads into `graph`, likewise.
+        path: That which leads into `graph`, likewise.
     """
 
     def __init__(
-        self, graph: tf.Graph, device: str, program: Program, token: tf.Tensor, start: tf.Tensor
+        self, graph: tf.Graph, device: str, program: Program, token: tf.Tensor, path: tf.Tensor
     ) -> None:
-        self._graph, self._device = graph, device
-        self.program, self.token = program, token
-        self._start = self.last_done = start
+        self._graph, self._device, self._program = graph, device, program
+        self._token, self._path = token, path
         self._number = program.subgraphs
+        self._place_after_path = 0  # An op here would directly follow the one that gave `_path`.
 
-    def next_site(self, what: str) -> tf.Tensor:
-        """For a collective that is about to be added. `last_done` must then be set."""
-        return self._turn(what, [])
+    def next_arguments(self, what: str) -> dict[str, tf.Tensor | int]:
+        """Those that order a collective that is about to be added. `follow` must come next."""
+        place = self._take_place(what)
+        path = self._path if place == self._place_after_path else self._turn()
+        self._place_after_path = place + 1
+        return {"token": self._token, "path": path, "place": place}
 
-    def start_of_call(self, callee: Program) -> tf.Tensor:
-        """For a function that is about to be called."""
-        return self._turn("a call", None if callee.is_compiled else [callee.digest])
+    def follow(self, done: tf.Tensor) -> None:
+        self._path = done
+
+    def path_into_call(self, callee: Program) -> tf.Tensor:
+        """For a function that is about to be called. XLA would compile anew for each length."""
+        return self._turn([self._take_place("a call"), callee.digest], clear=callee.is_compiled)
 
     def branch_into(self, graph: tf.Graph) -> "Chain":
         """For the graph of a cond or a loop that is being traced."""
-        self.program.subgraphs += 1
-        start = self._turn("a subgraph", [self.program.subgraphs])
-        token, start = graph.capture(self.token), graph.capture(start)
-        return Chain(graph, self._device, self.program, token, start)
+        self._program.subgraphs += 1
+        path = self._turn([self._take_place("a subgraph"), self._program.subgraphs])
+        token, path = graph.capture(self._token), graph.capture(path)
+        return Chain(graph, self._device, self._program, token, path)
 
-    def _turn(self, what: str, onwards: Sequence[int] | None) -> tf.Tensor:
-        """`onwards` ends the path, after this graph's next place. None gives the empty path."""
-        if self.program.is_compiled:
-            return self._start
-        # A cond's op is added after all its branches are traced, so they share one place.
-        place = sum(op.type != _TURN for op in self.token.consumers())
-        self.program.add(self._number, place, what)
-        steps = [] if onwards is None else [place, *onwards]
+    def _take_place(self, what: str) -> int:
+        """A cond's op is added after all its branches are traced, so they share one place."""
+        place = sum(op.type != _TURN for op in self._token.consumers())
+        self._program.add(self._number, place, what)
+        return place
+
+    def _turn(self, steps: Sequence[int] = (), clear: bool = False) -> tf.Tensor:
+        if self._program.is_compiled:
+            return self._path
         with (
             tf.Graph.as_default(self._graph),
             tf.control_dependencies(None),
             tf.device(None),
             tf.device(self._device),
         ):
-            site = raw_ops.collective_strategy_turn(self.token, self._start, self.last_done, steps)
-        never_auto_cluster(site.op)
-        return site
+            path = raw_ops.collective_strategy_turn(self._token, self._path, steps, clear)
+        never_auto_cluster(path.op)
+        return path
 
 
 def never_auto_cluster(op: tf.Operation) -> None:

@@ -9,7 +9,7 @@
 
 namespace collective {
 
-inline constexpr int kFirstTensor = 3;  // After the token, the lane and the site.
+inline constexpr int kFirstTensor = 3;  // After the token, the lane and the path.
 
 // Completing a call may run the rest of the step, which must round alike on every replica, whether
 // the thread is the queue's or TensorFlow's.
@@ -24,12 +24,14 @@ struct Attributes {
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
   int axis = 0;
+  int place = 0;   // In its graph; the last number of its site.
   int index = -1;  // In a batch.
 
   absl::Status Read(const tensorflow::OpKernelConstruction& node) {
     float timeout_seconds;
     std::string reduction = "sum";
     TF_RETURN_IF_ERROR(node.GetAttr("queue", &queue_key));
+    TF_RETURN_IF_ERROR(node.GetAttr("place", &place));
     TF_RETURN_IF_ERROR(node.GetAttr("label", &options.label));
     TF_RETURN_IF_ERROR(node.GetAttr("given_name", &options.name));
     TF_RETURN_IF_ERROR(node.GetAttr("horovod", &horovod));

@@ -14,13 +14,14 @@ using RunCall = decltype(CallQueue::Task::run);
 // The outputs before `done`, which is the last.
 inline int CountResults(tensorflow::OpKernelContext* context) { return context->num_outputs() - 1; }
 
-// Reads the lane and the site, and sets `done`.
+// Reads the lane and the site, and passes the path on as `done`.
 inline CallQueue::Task BeginTask(tensorflow::OpKernelContext* context, const Attributes& given) {
   CallQueue::Task task{std::string(context->input(1).tensor_data()), given.options, nullptr,
                        nullptr};
-  const auto site = context->input(2).flat<int32_t>();
-  task.options.site.assign(site.data(), site.data() + site.size());
-  context->set_output(CountResults(context), tensorflow::Tensor(tensorflow::DT_INT32, {0}));
+  const auto path = context->input(2).flat<int32_t>();
+  task.options.site.assign(path.data(), path.data() + path.size());
+  if (path.size()) task.options.site.push_back(given.place);
+  context->set_output(CountResults(context), context->input(2));
   return task;
 }
 
@@ -79,7 +80,7 @@ inline void OrderAfterProducers(tensorflow::OpKernelContext* context,
                               .Device(tensorflow::DEVICE_GPU)                              \
                               .HostMemory("token")                                         \
                               .HostMemory("lane")                                          \
-                              .HostMemory("site")                                          \
+                              .HostMemory("path")                                          \
                               .HostMemory("done") host_arguments,                          \
                           name##Kernel)
 

@@ -54,15 +54,16 @@ absl::Status UnknownAlongAxis(InferenceContext* context) {
 
 absl::Status Messages(InferenceContext* context) { return OneForEachReplica(context, 0); }
 
-// `token`, `site` and `done` keep the ops in order; see cross_device/ordering.py. `lane` is the
-// name of the sequence that the call belongs to, as bytes because XLA has no strings, and `queue`
-// is the key of the replica's CallQueue. Any dtype is accepted, so that an unsupported one is
-// reported to every rank. `group_size` is -1 if it may change.
+// `token`, `path`, `place` and `done` keep the ops in order; see cross_device/sites.py. `lane` is
+// the name of the sequence that the call belongs to, as bytes because XLA has no strings, and
+// `queue` is the key of the replica's CallQueue. Any dtype is accepted, so that an unsupported one
+// is reported to every rank. `group_size` is -1 if it may change.
 #define REGISTER_COLLECTIVE(name, shapes, arguments)        \
   REGISTER_OP("CollectiveStrategy" name)                    \
       .Input("token: resource")                             \
       .Input("lane: uint8")                                 \
-      .Input("site: int32") arguments.Output("done: int32") \
+      .Input("path: int32") arguments.Output("done: int32") \
+      .Attr("place: int = 0")                               \
       .Attr("queue: int")                                   \
       .Attr("group_size: int")                              \
       .Attr("label: string = ''")                           \
@@ -111,14 +112,13 @@ REGISTER_COLLECTIVE("StartAllGather", UnknownAlongAxis, TENSOR("pending"))
 
 REGISTER_COLLECTIVE("Await", SameShapes, PACK("results")).Attr("index: int >= 0");
 
-// Gives the site `start` + `steps`, once the `previous` op is done. If either part is empty, so is
-// the site.
+// Passes a path on, with `steps` added. An empty path stays empty, and `clear` empties any.
 REGISTER_OP("CollectiveStrategyTurn")
     .Input("token: resource")
-    .Input("start: int32")
-    .Input("previous: int32")
-    .Output("site: int32")
-    .Attr("steps: list(int)")
+    .Input("path: int32")
+    .Output("next_path: int32")
+    .Attr("steps: list(int) = []")
+    .Attr("clear: bool = false")
     .SetIsStateful()
     .SetShapeFn([](InferenceContext* context) {
       context->set_output(0, context->Vector(context->UnknownDim()));

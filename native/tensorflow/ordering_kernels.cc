@@ -1,4 +1,4 @@
-// The kernels that compute a collective's site and lane. See cross_device/ordering.py.
+// The kernels that compute a collective's path and lane. See cross_device/ordering.py.
 #include "native/core/error.h"
 #include "tensorflow/core/framework/op_kernel.h"
 
@@ -9,15 +9,16 @@ class TurnKernel final : public tensorflow::OpKernel {
  public:
   explicit TurnKernel(tensorflow::OpKernelConstruction* construction) : OpKernel(construction) {
     OP_REQUIRES_OK(construction, construction->GetAttr("steps", &steps_));
+    OP_REQUIRES_OK(construction, construction->GetAttr("clear", &clear_));
   }
 
   void Compute(tensorflow::OpKernelContext* context) override {
-    const auto start = context->input(1).flat<int32_t>();
-    const int64_t length = start.size() && !steps_.empty() ? start.size() + steps_.size() : 0;
-    tensorflow::Tensor* site;
-    OP_REQUIRES_OK(context, context->allocate_output(0, {length}, &site));
+    const auto path = context->input(1).flat<int32_t>();
+    const int64_t length = path.size() && !clear_ ? path.size() + steps_.size() : 0;
+    tensorflow::Tensor* next;
+    OP_REQUIRES_OK(context, context->allocate_output(0, {length}, &next));
     if (length == 0) return;
-    int32_t* end = std::copy_n(start.data(), start.size(), site->flat<int32_t>().data());
+    int32_t* end = std::copy_n(path.data(), path.size(), next->flat<int32_t>().data());
     std::copy(steps_.begin(), steps_.end(), end);
   }
 
@@ -25,15 +26,15 @@ class TurnKernel final : public tensorflow::OpKernel {
 
  private:
   std::vector<int32_t> steps_;
+  bool clear_;
 };
 
 REGISTER_KERNEL_BUILDER(Name("CollectiveStrategyTurn").Device(tensorflow::DEVICE_CPU), TurnKernel);
 REGISTER_KERNEL_BUILDER(Name("CollectiveStrategyTurn")
                             .Device(tensorflow::DEVICE_GPU)
                             .HostMemory("token")
-                            .HostMemory("start")
-                            .HostMemory("previous")
-                            .HostMemory("site"),
+                            .HostMemory("path")
+                            .HostMemory("next_path"),
                         TurnKernel);
 
 class LaneOfIterationKernel final : public tensorflow::OpKernel {

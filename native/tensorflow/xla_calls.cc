@@ -218,7 +218,7 @@ XLA_FFI_DEFINE_HANDLER(kOnGpu, CallOnGpu,
 XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), kTarget, "Host", kOnHost);
 XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), kTarget, "CUDA", kOnGpu);
 
-xla::XlaOp NoSite(XlaOpKernelContext* context) {
+xla::XlaOp EmptyPath(XlaOpKernelContext* context) {
   return xla::ConstantR1<int32_t>(context->builder(), absl::Span<const int32_t>());
 }
 
@@ -273,7 +273,7 @@ class Compiler final : public tensorflow::XlaOpKernel {
         /*has_side_effect=*/true, aliases, nullptr, kSchedule,
         xla::CustomCallApiVersion::API_VERSION_TYPED_FFI);
     for (int i = 0; i < num_tensors; ++i) context->SetOutput(i, xla::GetTupleElement(tuple, i + 1));
-    context->SetOutput(done, NoSite(context));
+    context->SetOutput(done, EmptyPath(context));
     return context->AssignVariable(0, tensorflow::DT_FLOAT, xla::GetTupleElement(tuple, 0));
   }
 
@@ -320,7 +320,7 @@ class TurnCompiler final : public tensorflow::XlaOpKernel {
  public:
   using XlaOpKernel::XlaOpKernel;
 
-  void Compile(XlaOpKernelContext* context) override { context->SetOutput(0, NoSite(context)); }
+  void Compile(XlaOpKernelContext* context) override { context->SetOutput(0, EmptyPath(context)); }
 };
 
 // TensorFlow turns XLA registrations into kernels once, which may have been before this library was
