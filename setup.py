@@ -48,6 +48,10 @@ REQUIREMENT = (
     if TENSORFLOW
     else f"tensorflow=={DEFAULT_VERSION}.*"
 )
+# tensorflow-cpu has the same files as tensorflow, so the one must not be installed over the other.
+CUDA_FOR_TENSORFLOW = (
+    [REQUIREMENT.replace("==", "[and-cuda]==")] if REQUIREMENT.startswith("tensorflow==") else []
+)
 
 
 class BuildWithCMake(build_ext):
@@ -88,4 +92,8 @@ setup(
         "cloudpickle",
         f"{UCX}>=1.19",
     ],
+    extras_require={
+        "cuda": [*CUDA_FOR_TENSORFLOW, "nvidia-nccl-cu12>=2.26", "nvidia-cuda-runtime-cu12"],
+        "examples": ["scikit-learn"],
+    },
 )
