@@ -1,5 +1,6 @@
 #include "native/python/device_array.h"
 
+#include <dlfcn.h>
 #include <pybind11/stl.h>
 
 #include "native/core/bytes.h"
@@ -11,6 +12,7 @@ namespace {
 
 namespace py = pybind11;
 using namespace py::literals;
+using DlpackDevice = std::pair<int, int>;  // Its type and its number.
 
 // What collectives on a GPU return. Other libraries take it over without a copy.
 struct DeviceArray {
@@ -61,7 +63,15 @@ py::dict CudaArrayInterface(const DeviceArray& array) {
                   "data"_a = py::make_tuple(address, false));
 }
 
-py::capsule ExportDlpack(const DeviceArray& array, const py::kwargs&) {
+std::unique_ptr<DeviceArray> Copy(const DeviceArray& array) {
+  auto copy = std::make_unique<DeviceArray>(array.dtype, array.shape, array.gpu);
+  copy->Transfer(copy->memory.get(), array.memory.get(), nccl::kDeviceToDevice);
+  return copy;
+}
+
+DlpackDevice DeviceOf(const DeviceArray& array) { return {dlpack::kCuda, array.gpu}; }
+
+py::capsule MakeCapsule(const DeviceArray& array) {
   struct Export {
     dlpack::ManagedTensor managed;
     Shape shape;
@@ -84,6 +94,57 @@ py::capsule ExportDlpack(const DeviceArray& array, const py::kwargs&) {
   });
 }
 
+// The array is complete, so the consumer's stream has nothing to wait for.
+py::capsule ExportDlpack(const DeviceArray& array, std::optional<DlpackDevice> device,
+                         std::optional<bool> copy, const py::kwargs& /*stream_and_version*/) {
+  if (device && *device != DeviceOf(array)) {
+    throw py::buffer_error(Concat("The array is on GPU:", array.gpu,
+                                  ", and cannot be exported to DLPack device (", device->first,
+                                  ", ", device->second, "). numpy() copies it to the host."));
+  }
+  return copy.value_or(false) ? MakeCapsule(*Copy(array)) : MakeCapsule(array);
+}
+
+// The CUDA ordinal of the GPU that holds `data`, or nothing for host memory.
+std::optional<int> AskDriverForGpu(const void* data) {
+  constexpr int kMemoryType = 2, kDeviceOrdinal = 9;
+  constexpr unsigned kDeviceMemory = 2;
+  static const auto get_attribute = [] {
+    void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void* function = driver ? dlsym(driver, "cuPointerGetAttribute") : nullptr;
+    if (!function) Fail(ErrorKind::kSystem, "cannot load NVIDIA's driver: ", dlerror());
+    return reinterpret_cast<int (*)(void*, int, const void*)>(function);
+  }();
+  unsigned type = 0;
+  int gpu = 0;
+  const bool failed =
+      get_attribute(&type, kMemoryType, data) || get_attribute(&gpu, kDeviceOrdinal, data);
+  return failed || type != kDeviceMemory ? std::nullopt : std::optional(gpu);
+}
+
+// TensorFlow puts its own number for a GPU in a capsule, which is not CUDA's once GPUs are hidden
+// or split. So the memory decides. An empty tensor has none, and suits the `expected` GPU.
+std::optional<int> FindGpu(const dlpack::Tensor& tensor, const Shape& shape, int expected) {
+  if (tensor.device_type == dlpack::kCudaManaged) return tensor.device_id;
+  if (tensor.device_type != dlpack::kCuda) return std::nullopt;
+  if (CountElements(shape) == 0) return expected;
+  const nccl::OnGpu scope(expected);  // The driver needs the thread to have a context.
+  return AskDriverForGpu(tensor.data);
+}
+
+bool IsOfTensorFlow(py::handle source) {
+  const std::string module = py::str(py::type::handle_of(source).attr("__module__"));
+  return module.rfind("tensorflow.", 0) == 0;
+}
+
+py::capsule RequestCapsule(py::handle source, const Place& place) {
+  // TensorFlow refuses to be given a stream. Its export waits on the host for the tensor's device.
+  if (IsOfTensorFlow(source)) return source.attr("__dlpack__")();
+  // The producer makes that stream wait for its own. DLPack calls the default stream 1.
+  const uintptr_t stream = place.stream ? reinterpret_cast<uintptr_t>(place.stream) : 1;
+  return source.attr("__dlpack__")("stream"_a = stream);
+}
+
 void RequireContiguous(const Buffer& buffer, const Shape& byte_strides) {
   if (byte_strides.empty() || CountElements(buffer.shape) == 0) return;
   for (size_t i = 0; i < buffer.shape.size(); ++i) {
@@ -95,14 +156,12 @@ void RequireContiguous(const Buffer& buffer, const Shape& byte_strides) {
 
 Buffer ViewCapsule(const py::capsule& capsule, int gpu) {
   const dlpack::Tensor& tensor = OpenCapsule(capsule);
-  const bool on_gpu =
-      tensor.device_type == dlpack::kCuda || tensor.device_type == dlpack::kCudaManaged;
-  if (!on_gpu || tensor.device_id != gpu) {
+  const Shape shape(tensor.shape, tensor.shape + tensor.dimensions);
+  if (const auto found = FindGpu(tensor, shape, gpu); found != gpu) {
     Fail(ErrorKind::kInvalid, "the tensor must be on GPU:", gpu, ", but is on ",
-         on_gpu ? Concat("GPU:", tensor.device_id) : "the host");
+         found ? Concat("GPU:", *found) : "the host");
   }
-  const Buffer buffer{capsule, At(tensor.data, tensor.byte_offset), FromDlpack(tensor),
-                      Shape(tensor.shape, tensor.shape + tensor.dimensions)};
+  const Buffer buffer{capsule, At(tensor.data, tensor.byte_offset), FromDlpack(tensor), shape};
   RequireContiguous(buffer, dlpack::ByteStrides(tensor));
   return buffer;
 }
@@ -126,11 +185,8 @@ Buffer ViewInterface(py::handle source, bool writable) {
 Buffer ViewOnGpu(py::handle source, const Place& place, bool writable) {
   if (py::isinstance<py::capsule>(source))
     return ViewCapsule(py::reinterpret_borrow<py::capsule>(source), *place.gpu);
-  if (!py::isinstance<py::array>(source) && py::hasattr(source, "__dlpack__")) {
-    // The producer makes that stream wait for its own. DLPack calls the default stream 1.
-    const uintptr_t stream = place.stream ? reinterpret_cast<uintptr_t>(place.stream) : 1;
-    return ViewCapsule(source.attr("__dlpack__")("stream"_a = stream), *place.gpu);
-  }
+  if (!py::isinstance<py::array>(source) && py::hasattr(source, "__dlpack__"))
+    return ViewCapsule(RequestCapsule(source, place), *place.gpu);
   if (py::hasattr(source, "__cuda_array_interface__")) return ViewInterface(source, writable);
   Fail(ErrorKind::kInvalid, "the tensor must be on GPU:", *place.gpu, ", but is on the host");
 }
@@ -146,9 +202,9 @@ void BindDeviceArray(py::module_& module) {
       .def(py::init(&Upload), "values"_a, "gpu"_a = 0)
       .def("numpy", Download)
       .def_property_readonly("__cuda_array_interface__", CudaArrayInterface)
-      .def("__dlpack__", ExportDlpack)
-      .def("__dlpack_device__",
-           [](const DeviceArray& self) { return std::pair<int, int>(dlpack::kCuda, self.gpu); });
+      .def("__dlpack__", ExportDlpack, py::kw_only(), "dl_device"_a = py::none(),
+           "copy"_a = py::none())
+      .def("__dlpack_device__", DeviceOf);
 }
 
 }  // namespace collective::python
