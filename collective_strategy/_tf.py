@@ -8,6 +8,7 @@ require_tensorflow(tf.__version__)  # Before any of its private modules is touch
 
 from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow.python.checkpoint.functional_saver import MultiDeviceSaver
+from tensorflow.python.client import device_lib
 from tensorflow.python.client.session import BaseSession
 from tensorflow.python.data.experimental.ops.distribute import _AutoShardDataset as AutoShardDataset
 from tensorflow.python.distribute import (
@@ -26,6 +27,7 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.op_callbacks import add_op_callback
 from tensorflow.python.framework.random_seed import _graph_to_seed_dict as op_seeds_by_graph
+from tensorflow.python.ops import gen_resource_variable_ops, gen_state_ops, resource_variable_ops
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext as in_xla_context
 from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph, WhileCondFuncGraph
 from tensorflow.python.ops.resource_variable_ops import (
@@ -59,9 +61,12 @@ __all__ = [
     "autograph_config",
     "context",
     "cross_device_ops",
+    "device_lib",
     "device_util",
     "distribute_lib",
     "distribute_utils",
+    "gen_resource_variable_ops",
+    "gen_state_ops",
     "in_save_context",
     "in_xla_context",
     "input_lib",
@@ -70,6 +75,7 @@ __all__ = [
     "op_seeds_by_graph",
     "record",
     "register_dispatchable_type",
+    "resource_variable_ops",
     "values",
     "values_util",
     "variable_accessed",
