@@ -1,8 +1,6 @@
 """CollectiveStrategy."""
 
 import contextlib
-import functools
-import logging
 import numbers
 import os
 import secrets
@@ -12,16 +10,27 @@ from typing import Any
 import tensorflow as tf
 from keras.utils import set_random_seed
 
-from collective_strategy import _tf, embedding, keras, native
+from collective_strategy import _tf, embedding, gpu_sharing, gpu_visibility, keras, native
 from collective_strategy.cluster import Cluster, find_cluster, settings
 from collective_strategy.cross_device import CollectiveCrossDeviceOps
 from collective_strategy.cross_device.recipe import Recipe
-from collective_strategy.devices import is_gpu, native_name, resolve_devices, share_of_gpus
+from collective_strategy.devices import (
+    Device,
+    check_devices,
+    full_names,
+    gpus_behind,
+    is_gpu,
+    names_on,
+    native_name,
+)
 from collective_strategy.extended import CollectiveExtended
 from collective_strategy.keras import exporting, learning_rate
+from collective_strategy.logs import warn_once
 
 # How long a worker with bad arguments waits for the others, to tell them before it raises.
 _REPORTING_SECONDS = 15
+
+gpu_visibility.narrow_to_launchers_share()  # For a program that runs an op before its strategy.
 
 
 class CollectiveStrategy(tf.distribute.Strategy):
@@ -44,7 +53,7 @@ class CollectiveStrategy(tf.distribute.Strategy):
 
     def __init__(
         self,
-        devices: Iterable[Any] | None = None,
+        devices: Iterable[Device] | None = None,
         cluster_resolver: tf.distribute.cluster_resolver.ClusterResolver | None = None,
         communication_options: tf.distribute.experimental.CommunicationOptions | None = None,
         *,
@@ -62,16 +71,17 @@ class CollectiveStrategy(tf.distribute.Strategy):
         with _as_tensorflow_errors():
             with _telling_other_workers(cluster):
                 settings.check_all()
-                devices = None if devices is None else resolve_devices(devices)
+                named = None if devices is None else check_devices(devices)
                 options = _checked_options(communication_options)
                 transport = _requested_transport(transport, options)
                 recipe = Recipe.from_names(compression, adasum, sparse_gradients)
                 keras.install_hooks()
             job = cluster.join()
             _raise_reported(job.exchange(b""))
-            gpus = share_of_gpus(job, wanted=devices is None)
-            devices = devices or resolve_devices(gpus or ["CPU:0"])
-            communicators = _connect(job, devices, transport, options)
+            names = _settle_devices(job, named)
+            communicators = _connect(job, names, transport, options)
+        # Only now, so that TensorFlow's allocator takes what NCCL has left of each GPU.
+        devices = full_names(names)
 
         self._cluster = cluster
         self._local_rank = job.local_rank
@@ -176,6 +186,22 @@ def _requested_transport(transport: str, options: _tf.Options) -> str:
     return "nccl"
 
 
+def _settle_devices(job: native.Job, named: tuple[str, ...] | None) -> tuple[str, ...]:
+    """The short names of this worker's devices. All workers must call it."""
+    share = gpu_sharing.take_share(job, wanted=named is None)
+    names = named or names_on(share) or ("CPU:0",)
+    own = gpus_behind(names)
+    others = gpu_sharing.find_others_gpus(job, own)
+    if named:
+        remedy = "Instead of naming `devices`, call tf.config.set_visible_devices first"
+    else:
+        remedy = "Create the strategy before TensorFlow runs an op or lists its logical devices"
+        gpu_sharing.warn_if_idle(own, others)
+        gpu_sharing.warn_if_gpus_are_missing()
+    gpu_sharing.warn_if_visible(others, remedy)
+    return names
+
+
 def _connect(
     job: native.Job, devices: tuple[str, ...], transport: str, options: _tf.Options
 ) -> list[native.Communicator]:
@@ -184,16 +210,11 @@ def _connect(
     timeout = {"timeout": options.timeout_seconds} if options.timeout_seconds else {}
     communicators = job.connect(list(map(native_name, devices)), transport=transport, **timeout)
     if transport == "auto" and communicators[0].gpu is None and any(map(is_gpu, devices)):
-        _warn_once(
+        warn_once(
             f"GPU tensors will go through host memory, which is slower than NCCL, "
             f"because {job.transport_reason}"
         )
     return communicators
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    logging.getLogger("collective_strategy").warning(message)
 
 
 def _checked_options(options: Any) -> _tf.Options:

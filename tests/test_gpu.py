@@ -151,27 +151,6 @@ class StrategyTest(parameterized.TestCase):
             }
             assert set(registered["GPU"].host_memory_arg) == fixed, name
 
-    @on_each_worker(["2x0"], same=[True, False])
-    def test_workers_that_see_the_same_gpus_divide_them(_, same):
-        import tensorflow as tf
-
-        from collective_strategy import devices
-        from collective_strategy.cluster import find_cluster
-
-        job = find_cluster().join()
-        visible = [tf.config.PhysicalDevice(f"/physical_device:GPU:{i}", "GPU") for i in range(4)]
-        expected = visible[job.rank :: 2] if same else visible[:]
-        with (
-            mock.patch.object(native, "_bus_id", lambda gpu: f"{gpu} {same or job.rank}"),
-            mock.patch.multiple(
-                tf.config,
-                get_visible_devices=lambda _: visible[:],
-                set_visible_devices=lambda chosen, _: visible.__setitem__(slice(None), chosen),
-                list_logical_devices=lambda _: visible,
-            ),
-        ):
-            assert devices.share_of_gpus(job, wanted=True) == expected
-
     @on_each_worker(["2x1"])
     def test_asking_for_nccl_without_a_gpu(strategy):
         import tensorflow as tf

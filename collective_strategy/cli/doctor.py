@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import json
 import platform
 import shutil
 import subprocess
@@ -18,9 +19,11 @@ from collective_strategy.cluster import find_cluster, settings
 
 # In a process of its own, so that a TensorFlow that crashes is reported like any other problem.
 _ASK_TENSORFLOW = """
+import json
 import tensorflow as tf
-from collective_strategy import CollectiveStrategy
-print(tf.__version__, len(tf.config.list_physical_devices("GPU")))
+from collective_strategy import CollectiveStrategy, gpu_sharing
+gpus = tf.config.list_physical_devices("GPU")
+print(json.dumps([tf.__version__, len(gpus), gpu_sharing.missing_gpus_problem()]))
 """
 _SMALL_SHM = 256 << 20  # NCCL takes tens of MiB for each GPU.
 
@@ -47,11 +50,11 @@ def main(options: argparse.Namespace) -> int:
         print(f"{title:<21}{text}", flush=True)
 
     def tensorflow() -> str:
-        version, num_gpus = _ask_tensorflow()
+        version, num_gpus, warning = _ask_tensorflow()
         devices[:] = [f"GPU:{index}" for index in range(num_gpus)] or devices
         return (
             f"{version}, which sees {num_gpus} GPU(s); the ops were built for {_build.built_for()}"
-        )
+        ) + (f"\n{'':<21}WARNING: {warning}" if warning else "")
 
     show(
         "collective-strategy",
@@ -77,14 +80,15 @@ def main(options: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _ask_tensorflow() -> tuple[str, int]:
+def _ask_tensorflow() -> tuple[str, int, str | None]:
+    """Its version, how many GPUs it sees, and why it misses the driver's, if it does."""
     answer = subprocess.run(
         python_running(_ASK_TENSORFLOW), capture_output=True, text=True, timeout=300
     )
     if answer.returncode:
         raise ImportError(answer.stderr.strip().rpartition("\n")[2] or "it crashed on import")
-    version, num_gpus = answer.stdout.split()[-2:]
-    return version, int(num_gpus)
+    version, num_gpus, warning = json.loads(answer.stdout.splitlines()[-1])
+    return version, num_gpus, warning
 
 
 def _gpus() -> str:

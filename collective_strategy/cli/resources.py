@@ -1,10 +1,11 @@
 """Shares this host's cores and GPUs out among the workers."""
 
-import ctypes
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
+
+from collective_strategy.cluster.host_gpus import count_driver_gpus
 
 _Item = TypeVar("_Item")
 
@@ -30,23 +31,13 @@ def visible_gpus() -> list[str]:
     """As CUDA_VISIBLE_DEVICES names them."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
-        return [str(index) for index in range(_count_gpus())]
+        return [str(index) for index in range(count_driver_gpus())]
     gpus = []
     for name in map(str.strip, listed.split(",")):
         if not (name.isdecimal() or name.startswith(("GPU-", "MIG-"))):
             break  # CUDA, too, stops at the first entry that names no GPU.
         gpus.append(name)
     return gpus
-
-
-def _count_gpus() -> int:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
 
 
 def _place(core: int) -> tuple[int, ...]:

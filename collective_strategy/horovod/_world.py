@@ -9,21 +9,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import native
-from collective_strategy.cluster import elastic, find_cluster, settings
+from collective_strategy import _tf, gpu_sharing, gpu_visibility, native
+from collective_strategy.cluster import elastic, find_cluster, host_gpus, settings
 from collective_strategy.horovod._launcher import NOT_INITIALIZED, Launcher
 
 _LOG = logging.getLogger("collective_strategy")
 
 # Horovod's scripts pick one of the host's GPUs by local rank, so the launcher's share is undone.
 # An elastic worker keeps its own, as its rank changes.
-_share, _, _all_gpus = os.environ.get("COLLECTIVE_HOST_GPUS", "").partition(" of ")
-if (
-    _all_gpus
-    and os.environ.get("CUDA_VISIBLE_DEVICES") == _share
-    and elastic.FOLDER not in os.environ
-):
-    os.environ["CUDA_VISIBLE_DEVICES"] = _all_gpus
+if elastic.FOLDER not in os.environ:
+    host_gpus.show_all_gpus()
+gpu_visibility.narrow_to_launchers_share()  # For a script that runs an op before `init`.
 
 
 def _as_ranks(ranks: Any) -> list[int]:
@@ -140,6 +136,8 @@ def launcher_for(process_set: ProcessSet) -> Launcher:
             f"rank {_world.rank} is not a member of the process set {process_set.ranks}.",
         )
     if process_set._launcher is None:
+        if tf.compat.v1.executing_eagerly_outside_functions():
+            _tf.context.ensure_initialized()  # Else listing the GPUs would keep them all visible.
         changeable = member is not None and process_set is global_process_set
         process_set._launcher = Launcher(process_set._communicator, changeable)
     return process_set._launcher
@@ -189,10 +187,8 @@ def init(comm: Iterable[int] | None = None, process_sets: Any = None) -> None:
 
 def _connect(kept: list[int], num_sets: int) -> World | None:
     job = member.join() if member else find_cluster().join()
-    gpus = tf.config.get_visible_devices("GPU")  # This does not start TensorFlow's devices.
-    device = "CPU:0"
-    if gpus:
-        device = f"GPU:{gpus[job.local_rank % len(gpus)].name.rpartition(':')[2]}"
+    gpus = _settle_gpu(job)
+    device = f"GPU:{gpu_visibility.ordinal_of(*gpus)}" if gpus else "CPU:0"
     [communicator] = job.connect([device], transport=settings.transport())
     if gpus and communicator.gpu is None:
         _LOG.warning("GPU tensors will go through host memory, because %s", job.transport_reason)
@@ -202,6 +198,28 @@ def _connect(kept: list[int], num_sets: int) -> World | None:
     _require_members(kept, job.num_workers)
     part = communicator.split(0 if job.rank in kept else None, job.rank)
     return World(part, [job._hosts[rank] for rank in kept]) if part else None
+
+
+def _settle_gpu(job: native.Job) -> gpu_visibility.Gpus:
+    """This worker's GPU, if it has one. TensorFlow's devices do not start, so that the script can
+    still pin it. If the script does not, the other GPUs are hidden when they start."""
+    gpu_sharing.warn_if_gpus_are_missing()
+    visible = tf.config.get_visible_devices("GPU")
+    # Of a share that is already this worker's own, TensorFlow computes on the first.
+    place = 0 if gpu_visibility.is_narrowed() else job.local_rank
+    own = [visible[place % len(visible)]] if visible else []
+    others = gpu_sharing.find_others_gpus(job, own)
+    if not others:
+        gpu_visibility.cancel_narrowing()
+        return own
+    remedy = (
+        "Call hvd.init() before TensorFlow runs an op, and tf.config.set_visible_devices before "
+        "it lists its logical devices"
+    )
+    gpu_visibility.narrow_at_start(
+        lambda _: own, after_start=lambda: gpu_sharing.warn_if_visible(others, remedy)
+    )
+    return own
 
 
 def shutdown() -> None:
