@@ -104,8 +104,8 @@ class StrategyTest(StartUpTest):
 
         self.assert_clean(launch(body, launcher, count=4), [4, 4], [[0, 2], [1, 3]])
 
-    @pytest.mark.slow
     @parameterized.parameters("variable", "tf.config")
+    @pytest.mark.slow
     def test_gpus_that_are_a_workers_own_are_not_divided(self, chosen_by):
         def body(rank):
             from collective_strategy import CollectiveStrategy
@@ -143,8 +143,8 @@ class StrategyTest(StartUpTest):
         for [warning] in job.warnings:
             self.assertStartsWith(warning, "No worker uses GPU:2,")
 
-    @pytest.mark.slow
     @parameterized.parameters("name", "logical device", "name, with all chosen and an op")
+    @pytest.mark.slow
     def test_named_devices_keep_their_numbers(self, given_as):
         def body(rank):
             from collective_strategy import CollectiveStrategy
@@ -236,8 +236,8 @@ class HorovodTest(StartUpTest):
 
         self.assert_clean(launch(body, "silent", count=4), 2, [[0, 1], [2, 3]])
 
-    @pytest.mark.slow
     @parameterized.parameters("no config", "plain config", "pinned config")
+    @pytest.mark.slow
     def test_so_does_a_v1_session(self, kind):
         def body(_):
             import collective_strategy.horovod as hvd
