@@ -6,10 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy import _tf
+from collective_strategy.cross_device import CollectiveCrossDeviceOps
 from collective_strategy.devices import is_gpu
 from collective_strategy.input import sharding
-from collective_strategy.input.shared_batches import share_batches
+from collective_strategy.input.shared_batches import share_batches, share_staged_batches
 from collective_strategy.input.splitting import require_batches
+from collective_strategy.input.staging import stage_in_turn
+from collective_strategy.input.unstaging import UnstagingDataset
 
 _PER_REPLICA = tf.distribute.InputReplicationMode.PER_REPLICA
 _DatasetFunction = Callable[[tf.distribute.InputContext], Any]
@@ -27,15 +30,12 @@ def distribute_dataset(
     require_batches(dataset, strategy.num_replicas_in_sync)
     ops = strategy.extended.cross_device_ops
     own = sharding.own_data(strategy, dataset)
-    to_device = options.experimental_fetch_to_device
-    # TensorFlow's iterator costs more at each step, but copies to GPUs ahead of time.
-    prefetches = to_device and ops.num_workers == 1 and any(map(is_gpu, ops.devices))
-    if own is None and not prefetches and tf.compat.v1.executing_eagerly_outside_functions():
-        return share_batches(ops, dataset, to_device)
-    distributed = from_function(strategy, lambda _: _local_pieces(strategy, dataset, own), options)
-    if own is None and tf.executing_eagerly():
-        distributed.num_steps = int(dataset.cardinality())
-    return distributed
+    if own is not None or not tf.compat.v1.executing_eagerly_outside_functions():
+        return from_function(strategy, lambda _: _local_pieces(strategy, dataset, own), options)
+    if _goes_to_gpus(ops, options):
+        ahead = options.experimental_per_replica_buffer_size
+        return UnstagingDataset(share_staged_batches(ops, dataset, ahead), ops.devices)
+    return share_batches(ops, dataset, options.experimental_fetch_to_device)
 
 
 def from_function(
@@ -45,7 +45,17 @@ def from_function(
     workers, contexts = _pipelines(strategy, options or tf.distribute.InputOptions())
     if not tf.compat.v1.executing_eagerly_outside_functions():
         return _OwnDatasetsV1(workers, strategy, contexts, dataset_fn, options)
-    return _OwnDatasets(workers, strategy, contexts, dataset_fn, options)
+    ops = strategy.extended.cross_device_ops
+    if not _goes_to_gpus(ops, options or tf.distribute.InputOptions()):
+        return _OwnDatasets(workers, strategy, contexts, dataset_fn, options)
+    fed = {each: workers.compute_devices_for_worker(i) for i, each in enumerate(contexts)}
+
+    def staged(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        return stage_in_turn(dataset_fn(context), fed[context])
+
+    hosts = zip(workers.worker_devices, fed.values(), strict=True)
+    on_host = _tf.input_lib.InputWorkers([(host, (host,) * len(each)) for host, each in hosts])
+    return UnstagingDataset(_OwnDatasets(on_host, strategy, contexts, staged, options), ops.devices)
 
 
 def v1_iterator(strategy: Any, input_fn: _DatasetFunction) -> tf.distribute.DistributedIterator:
@@ -63,18 +73,20 @@ def v1_dataset_iterator(
 
 
 class _OwnDatasets(_tf.input_lib.DistributedDatasetsFromFunction):
-    num_steps = tf.data.UNKNOWN_CARDINALITY
-
     @property
     def cardinality(self) -> int:
         """In steps. The base class counts one worker's elements, which differ between workers."""
         endless = self._cardinality == tf.data.INFINITE_CARDINALITY
-        return tf.data.INFINITE_CARDINALITY if endless else self.num_steps
+        return tf.data.INFINITE_CARDINALITY if endless else tf.data.UNKNOWN_CARDINALITY
 
 
 class _OwnDatasetsV1(_tf.input_lib_v1.DistributedDatasetsFromFunctionV1):
     def make_initializable_iterator(self) -> tf.distribute.DistributedIterator:
         return self._make_initializable_iterator()
+
+
+def _goes_to_gpus(ops: CollectiveCrossDeviceOps, options: tf.distribute.InputOptions) -> bool:
+    return options.experimental_fetch_to_device and any(map(is_gpu, ops.devices))
 
 
 def _local_pieces(

@@ -15,11 +15,12 @@ import tensorflow as tf
 from collective_strategy import _tf
 from collective_strategy.cross_device import CollectiveCrossDeviceOps
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.input import per_replica
 from collective_strategy.input.disposal import dispose
 from collective_strategy.input.sharding import whole
 from collective_strategy.input.splitting import split_batch
+from collective_strategy.input.staging import HOST, Nest, StagedSpec, stage
 
-_HOST = "/device:CPU:0"
 _NEXT_BATCH = "the next batch"
 _END = b"end"  # In place of a fingerprint.
 _DIFFERENT_BATCHES = (
@@ -37,20 +38,37 @@ _ops_by_id: "weakref.WeakValueDictionary[int, CollectiveCrossDeviceOps]" = (
 def share_batches(
     ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset, to_device: bool
 ) -> "SharedBatches":
-    _ops_by_id[id(ops)] = ops
-    with tf.device(_HOST):
-        prepared = dataset.map(lambda *arguments: _prepare(ops, whole(dataset, arguments)))
-        return SharedBatches(ops, prepared.prefetch(1), to_device)
+    with tf.device(HOST):
+        return SharedBatches(ops, _prepare_all(ops, dataset).prefetch(1), to_device)
+
+
+def share_staged_batches(
+    ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset, ahead: int
+) -> "SharedBatches":
+    """Gives each replica's rows as a `Staged`, and has `ahead` batches waiting on the GPUs."""
+
+    def stage_own(own: tuple[Nest, ...], *rest: Nest) -> tuple[Nest, ...]:
+        return tuple(map(stage, own, ops.devices)), *rest
+
+    with tf.device(HOST):
+        staged = _prepare_all(ops, dataset).map(stage_own, synchronous=True)
+        return SharedBatches(ops, staged.prefetch(ahead), to_device=False)
 
 
 def share_one_batch(ops: CollectiveCrossDeviceOps, batch: Any) -> Any:
     """The same for a single eager batch, without the cost of making a dataset."""
-    element = tf.experimental.Optional.from_value(_prepare(ops, batch))
+    with tf.device(HOST):
+        element = tf.experimental.Optional.from_value(_prepare(ops, batch))
     source = types.SimpleNamespace(
         element_spec=element.element_spec, get_next_as_optional=lambda: element
     )
     iterator = SharedBatchIterator(ops, source, to_device=False)
     return iterator.distribute(iterator.next_rows() or _out_of_range())
+
+
+def _prepare_all(ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    _ops_by_id[id(ops)] = ops
+    return dataset.map(lambda *arguments: _prepare(ops, whole(dataset, arguments)))
 
 
 def _prepare(ops: CollectiveCrossDeviceOps, batch: Any) -> tuple[Any, ...]:
@@ -96,7 +114,7 @@ class _OverSource(tf.__internal__.CompositeTensor):
         specs = self._source.element_spec[0]
         if self._ops.num_replicas == 1:
             return specs[0]
-        return tf.nest.map_structure(_per_replica_spec, *specs)
+        return per_replica.specs(specs)
 
     @property
     def _type_spec(self) -> _Spec:
@@ -109,7 +127,7 @@ class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
     own_length: int | None = None  # Keras may know it where tf.data does not.
 
     def __iter__(self) -> "SharedBatchIterator":
-        with tf.device(_HOST):
+        with tf.device(HOST):
             iterator = SharedBatchIterator(self._ops, iter(self._source), self._to_device)
             if tf.executing_eagerly():
                 iterator.unread = self.own_length or int(self._source.cardinality())
@@ -146,14 +164,14 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         if self._ops.num_workers == 1:
             return self.distribute(self._source.get_next()[0])
         element = self.get_next_as_optional()
-        with tf.device(_HOST):
+        with tf.device(HOST):
             checked = tf.cond(element.has_value(), lambda: tf.constant(0, tf.int64), _out_of_range)
         with tf.control_dependencies([checked]):
             return element.get_value()
 
     def get_next_as_optional(self) -> tf.experimental.Optional:
         _require_outside_replica()
-        with tf.device(_HOST):
+        with tf.device(HOST):
             own = self._source.get_next_as_optional()
             if self._ops.num_workers == 1:
                 has_value, rows = own.has_value(), lambda: own.get_value()[0]
@@ -166,9 +184,9 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
             )
 
     def next_rows(self) -> tuple[Any, ...] | None:
-        """Each local replica's rows, in host memory, or None at the end. For eager mode, where
-        every op costs as much as a small layer."""
-        with tf.device(_HOST):
+        """Each local replica's rows, in host memory or staged, or None at the end. For eager mode,
+        where every op costs as much as a small layer."""
+        with tf.device(HOST):
             own = self._source.get_next_as_optional()
             element = self._open(own) if own.has_value() else None
         self.unread = self.unread - (self.unread > 0) if element else 0
@@ -179,7 +197,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
             return None
         if element and len(set(marks)) == 1:
             return element[0]
-        with tf.device(_HOST):
+        with tf.device(HOST):
             return self._fetch(own)
 
     @functools.cached_property
@@ -187,16 +205,17 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         """Gives an element's first and last parts. `get_value` checks every tensor against its
         spec, which takes longer than making the batch did."""
         spec = self._source.element_spec
-        leaves, count = tf.nest.flatten(spec), len(tf.nest.flatten(spec[0]))
-        if not all(isinstance(leaf, tf.TensorSpec) for leaf in leaves):
+        if not all(isinstance(leaf, tf.TensorSpec | StagedSpec) for leaf in tf.nest.flatten(spec)):
             return lambda own: own.get_value()
+        leaves, count = tf.nest.flatten(spec, expand_composites=True), len(tf.nest.flatten(spec[0]))
         dtypes, shapes = [leaf.dtype for leaf in leaves], [None] * len(leaves)
 
         def first_and_last(own: tf.experimental.Optional) -> tuple[Any, ...]:
             tensors = tf.raw_ops.OptionalGetValue(
                 optional=own._variant_tensor, output_types=dtypes, output_shapes=shapes
             )
-            return tf.nest.pack_sequence_as(spec[0], tensors[:count]), tensors[-1]
+            rows = tf.nest.pack_sequence_as(spec[0], tensors[:count], expand_composites=True)
+            return rows, tensors[-1]
 
         return first_and_last
 
@@ -212,7 +231,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         return tf.not_equal(marks[0], _END), rows
 
     def _fetch(self, own: tf.experimental.Optional) -> Any:
-        _, batch_spec, _ = self._source.element_spec
+        own_specs, batch_spec, _ = self._source.element_spec
         message = tf.constant("")
         if self._ops.first_replica == 0:
             parts = tf.nest.flatten(own.get_value()[1], expand_composites=True)
@@ -222,36 +241,33 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
                 input=message, data=[tf.zeros([0])], message=_DIFFERENT_BATCHES, first_n=1
             )
         received = tf.io.parse_tensor(self._ops.exchange(message, "rank 0's batch")[0], tf.string)
+        is_staged = isinstance(own_specs[0], StagedSpec)
+        if is_staged and self._ops.first_replica == 0:  # Its rows are on their GPUs already.
+            with tf.control_dependencies([received]):
+                return tf.nest.map_structure(tf.identity, own.get_value()[0])
         specs = tf.nest.flatten(batch_spec, expand_composites=True)
         parts = [
             tf.ensure_shape(tf.io.parse_tensor(received[index], spec.dtype), spec.shape)
             for index, spec in enumerate(specs)
         ]
         batch = tf.nest.pack_sequence_as(batch_spec, parts, expand_composites=True)
-        return _own_rows(self._ops, batch)
+        rows = _own_rows(self._ops, batch)
+        return tuple(map(stage, rows, self._ops.devices)) if is_staged else rows
 
     def distribute(self, rows: tuple[Any, ...]) -> Any:
         if self._to_device:
             rows = tuple(map(_move, rows, self._ops.devices))
         if self._ops.num_replicas == 1:
             return rows[0]
-        return tf.nest.map_structure(_per_replica, *rows)
+        return per_replica.values(rows)
 
 
 def _own_rows(ops: CollectiveCrossDeviceOps, batch: Any) -> tuple[Any, ...]:
     return split_batch(batch, [launcher.rank for launcher in ops.launchers], ops.num_replicas)
 
 
-def _per_replica(*parts: Any) -> Any:
-    return None if parts[0] is None else _tf.values.PerReplica(parts)
-
-
-def _per_replica_spec(*specs: tf.TypeSpec) -> tf.TypeSpec:
-    return specs[0] if specs[0].value_type is type(None) else _tf.values.PerReplicaSpec(*specs)
-
-
 def _move(rows: Any, device: str) -> Any:
-    if device.endswith(_HOST):
+    if device.endswith(HOST):
         return rows
 
     def move(part: tf.Tensor | None) -> tf.Tensor | None:

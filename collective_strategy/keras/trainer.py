@@ -9,14 +9,18 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.random import seed_generator
+from keras.src.trainers.data_adapters.array_data_adapter import can_convert_arrays
 
 from collective_strategy.embedding.scope import unsharded
+from collective_strategy.extended import CollectiveExtended
 from collective_strategy.input import sharding
 from collective_strategy.input.shared_batches import (
     SharedBatches,
     SharedBatchIterator,
     share_one_batch,
 )
+from collective_strategy.input.staging import HOST, Nest
+from collective_strategy.input.unstaging import UnstagingIterator, on_host, unstage
 from collective_strategy.keras import compiled, layers, metrics
 from collective_strategy.keras.backup import Fit
 from collective_strategy.keras.context import any_strategy_of, is_collective, strategy_of
@@ -113,7 +117,7 @@ def make_function(original: Original, model: Any, step_function: Callable[[Any],
         model._jit_compile = jit_compile
 
     def on_batches(iterator: Any) -> Any:
-        if isinstance(iterator, SharedBatchIterator) and model.steps_per_execution == 1:
+        if isinstance(on_host(iterator), SharedBatchIterator) and model.steps_per_execution == 1:
             iterator = [_next_batch(iterator)]
         elif not isinstance(iterator, tf.distribute.DistributedIterator):
             # The *_on_batch methods pass a generator of global batches.
@@ -123,8 +127,10 @@ def make_function(original: Original, model: Any, step_function: Callable[[Any],
     return on_batches
 
 
-def _next_batch(iterator: SharedBatchIterator) -> Any:
+def _next_batch(iterator: SharedBatchIterator | UnstagingIterator) -> Nest:
     """Spares a step the eager ops of an Optional, and with one replica a PerReplica's tracing."""
+    if isinstance(iterator, UnstagingIterator):
+        return unstage(_next_batch(iterator.staged), iterator.devices)
     rows = iterator.next_rows()
     if rows is None:
         raise StopIteration
@@ -144,10 +150,11 @@ def _distribute(strategy: Any, batch: Any) -> Any:
     leaves = keras.tree.flatten(batch)
     if any(isinstance(leaf, tf.distribute.DistributedValues) for leaf in leaves):
         return batch
-    tensors = [
-        leaf if leaf is None or tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)
-        for leaf in leaves
-    ]
+    with tf.device(HOST):
+        tensors = [
+            leaf if leaf is None or tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)
+            for leaf in leaves
+        ]
     return keras.tree.pack_sequence_as(
         batch, share_one_batch(strategy.extended.cross_device_ops, tuple(tensors))
     )
@@ -178,16 +185,26 @@ class _AdapterOfLength:
         return getattr(self._adapter, name)
 
 
+def _place_for_input(
+    strategy: tf.distribute.Strategy | None, x: object
+) -> contextlib.AbstractContextManager[None]:
+    """Keras would make tensors of whole arrays on the first GPU, and tf.data fetch them back."""
+    is_ours = isinstance(getattr(strategy, "extended", None), CollectiveExtended)
+    return tf.device(HOST) if is_ours and can_convert_arrays(x) else contextlib.nullcontext()
+
+
 def agree_on_epoch_length(original: Original, epochs: Any, *args: Any, **kwargs: Any) -> None:
     """Keras would count this worker's batches. They are rank 0's, or run until all have ended."""
-    original(epochs, *args, **kwargs)
+    with _place_for_input(kwargs.get("distribute_strategy"), kwargs.get("x")):
+        original(epochs, *args, **kwargs)
     strategy = epochs._distribute_strategy
-    if isinstance(epochs._distributed_dataset, SharedBatches):
-        epochs._distributed_dataset.own_length = epochs._num_batches
+    dataset = on_host(epochs._distributed_dataset)
+    if isinstance(dataset, SharedBatches):
+        dataset.own_length = epochs._num_batches
     if not is_collective(strategy) or strategy.num_workers == 1:
         return
     length = None
-    if isinstance(epochs._distributed_dataset, SharedBatches):
+    if isinstance(dataset, SharedBatches):
         length = strategy.extended.cross_device_ops.from_each_worker(
             epochs._num_batches, "epoch length"
         )[0]
