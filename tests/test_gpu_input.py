@@ -189,6 +189,15 @@ class CopiesTest(parameterized.TestCase):
 
         run_simulated("1x2gpu", body)
 
+    def test_the_buffer_size_is_how_many_batches_wait_on_the_gpu(self):
+        def body(strategy):
+            with crossing_once(strategy, steps=1 + 2):
+                iterator = iter(shared(strategy, experimental_per_replica_buffer_size=2))
+                next(iterator)
+                time.sleep(1)  # For the two to arrive, and a third if it were coming.
+
+        run_simulated("1x2gpu", body)
+
     def test_rank_0s_rows_cross_once_where_the_workers_differ(self):
         def body(strategy):
             own = batches(features(strategy) + strategy.rank, 2 * ROWS)
