@@ -3,7 +3,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 NATIVE := $(shell find native -type f)
-CXX_FILES := $(shell find native tests -name '*.cc' -o -name '*.h')
+CXX_FILES := $(shell find native tests benchmarks -name '*.cc' -o -name '*.h')
 TOOLS := .venv/tools-installed
 BUILT := .venv/package-built
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the native NCCL tests on this machine's GPUs, with NCCL from its wheel.
+# Runs the native NCCL tests on this machine's GPUs, with NCCL from its wheel. Then it measures bus
+# bandwidth, beside PyTorch's if $PYTHON has that. Arguments go to benchmarks/gpu_bandwidth.py.
 # Set COLLECTIVE_NCCL_LIBRARY and COLLECTIVE_CUDA_LIBRARY to test other builds. With them and
 # UCX_DIR, a folder that has UCX's headers in include/, nothing is downloaded.
 set -euo pipefail
@@ -19,14 +20,24 @@ if [ -z "${UCX_DIR:-}" ]; then
   UCX_DIR=$(.venv-gpu/bin/python -c 'import libucx; print(libucx.__path__[0])')
 fi
 
-mkdir -p build
-"${CXX:-c++}" -std=c++17 -O1 -ffp-contract=off -pthread -I. -isystem "$UCX_DIR/include" -o build/gpu_tests \
-  native/*.cc native/{core,control,shm,nccl,ucx}/*.cc tests/native/*.cc -ldl -lrt
+mkdir -p build/gpu
+compile() {
+  "${CXX:-c++}" -std=c++17 -ffp-contract=off -pthread -I. -isystem "$UCX_DIR/include" "$@"
+}
+core=(-Lbuild/gpu -lcollective_core '-Wl,-rpath,$ORIGIN' -ldl)
+# The core is optimized as the package's is, because it is timed.
+compile -O3 -DNDEBUG -fPIC -shared -o build/gpu/libcollective_core.so \
+  native/*.cc native/{core,control,shm,nccl,ucx}/*.cc -ldl -lrt
+compile -O1 -o build/gpu/native_tests tests/native/*.cc "${core[@]}"
+compile -O2 -o build/gpu/gpu_all_reduce benchmarks/gpu_all_reduce.cc "${core[@]}"
 
-# The largest test has four ranks.
-if [ "$(nvidia-smi -L 2>/dev/null | grep -c '^GPU')" -lt 4 ]; then
-  export NCCL_MULTI_RANK_GPU_ENABLE=1
-fi
 export NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1
-build/gpu_tests /nccl-
-build/gpu_tests Nccl
+(
+  # The largest test has four ranks.
+  if [ "$(build/gpu/gpu_all_reduce)" -lt 4 ]; then
+    export NCCL_MULTI_RANK_GPU_ENABLE=1
+  fi
+  build/gpu/native_tests /nccl-
+  build/gpu/native_tests Nccl
+)
+"${PYTHON:-python3}" benchmarks/gpu_bandwidth.py build/gpu/gpu_all_reduce "$@"
