@@ -7,12 +7,19 @@ CXX_FILES := $(shell find native tests benchmarks -name '*.cc' -o -name '*.h')
 TOOLS := .venv/tools-installed
 BUILT := .venv/package-built
 
-.PHONY: build demo test slow-test bazel-test gpu-test soak lint format bench clean
+.PHONY: build demo gpu-demo test slow-test bazel-test gpu-test soak lint format bench clean
 
 build: $(BUILT)
 
 demo: $(BUILT)
 	collective-strategy run -n 2 examples/digits.py
+
+# The same on two simulated GPUs over NCCL, in one process and in two.
+gpu-demo: export CUDA_VISIBLE_DEVICES = 0,1
+gpu-demo: export COLLECTIVE_TRANSPORT = nccl
+gpu-demo: $(BUILT)
+	python -m tests.simulator python examples/digits.py
+	python -m tests.simulator collective-strategy run -n 2 examples/digits.py
 
 test: $(BUILT)
 	python -m pytest -m 'not slow' $(ARGS)
@@ -23,7 +30,7 @@ slow-test: $(BUILT)
 bazel-test: $(BUILT)
 	bazel/run test //... $(ARGS)
 
-# The native suite on real GPUs. It needs no TensorFlow, and one GPU is enough.
+# The native suite on real GPUs, and then bus bandwidth. It needs no TensorFlow.
 gpu-test:
 	PYTHON=$(PYTHON) tests/run_on_gpus.sh
 

@@ -30,6 +30,7 @@ from tensorflow.python.framework.random_seed import _graph_to_seed_dict as op_se
 from tensorflow.python.ops import gen_resource_variable_ops, gen_state_ops, resource_variable_ops
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext as in_xla_context
 from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph, WhileCondFuncGraph
+from tensorflow.python.ops.handle_data_util import copy_handle_data
 from tensorflow.python.ops.resource_variable_ops import (
     ResourceVariable,
     UninitializedVariable,
@@ -60,6 +61,7 @@ __all__ = [
     "add_op_callback",
     "autograph_config",
     "context",
+    "copy_handle_data",
     "cross_device_ops",
     "device_lib",
     "device_util",

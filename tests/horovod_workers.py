@@ -8,8 +8,8 @@ import collective_strategy.horovod as hvd
 from tests import layouts
 
 
-def on_ranks(counts=(2, 3), **options):
-    """Turns `body(rank, size, **options)` into test methods."""
+def on_ranks(counts=(2, 3), on_gpus=True, **options):
+    """Turns `body(rank, size, **options)` into test methods. `on_gpus` adds two ranks on GPUs."""
 
     def decorate(body):
         @functools.wraps(body)
@@ -20,7 +20,8 @@ def on_ranks(counts=(2, 3), **options):
             finally:
                 hvd.shutdown()
 
-        return layouts.on_each_worker([f"{count}x0" for count in counts], **options)(initialized)
+        chosen = [f"{count}x0" for count in counts] + ["2x0gpu"] * on_gpus
+        return layouts.on_each_worker(chosen, **options)(initialized)
 
     return decorate
 

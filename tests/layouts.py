@@ -30,7 +30,7 @@ def combinations(**options):
     )
 
 
-def on_each_worker(layouts=SEVERAL, **options):
+def on_each_worker(layouts=SEVERAL + ON_GPUS, **options):
     """Turns `body(strategy, **options)` into test methods. Its assertions run in every worker."""
 
     def decorate(body):
@@ -64,7 +64,7 @@ def running(layout, body, *args, **env):
     gpus_each = max(devices, 1) if layout.endswith("gpu") else 0
     key = count, gpus_each, *env.items()
     if key not in _pools:
-        forked = all(name.startswith(("COLLECTIVE_", "SIMULATOR_")) for name in env)
+        forked = all(name.startswith(("COLLECTIVE_", "SIMULATOR_", "TF_NUM_")) for name in env)
         if gpus_each:
             simulated = any(name.startswith("SIMULATOR_") for name in env)
             env = {**gpus.environment(count * gpus_each, simulated), **env}

@@ -2,7 +2,7 @@
 # Runs the native NCCL tests on this machine's GPUs, with NCCL from its wheel. Then it measures bus
 # bandwidth, beside PyTorch's if $PYTHON has that. Arguments go to benchmarks/gpu_bandwidth.py.
 # Set COLLECTIVE_NCCL_LIBRARY and COLLECTIVE_CUDA_LIBRARY to test other builds. With them and
-# UCX_DIR, a folder that has UCX's headers in include/, nothing is downloaded.
+# UCX_DIR, a folder that has UCX in include/ and lib/, nothing is downloaded.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -31,7 +31,8 @@ compile -O3 -DNDEBUG -fPIC -shared -o build/gpu/libcollective_core.so \
 compile -O1 -o build/gpu/native_tests tests/native/*.cc "${core[@]}"
 compile -O2 -o build/gpu/gpu_all_reduce benchmarks/gpu_all_reduce.cc "${core[@]}"
 
-export NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1
+export NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 UCX_NET_DEVICES=lo
+export COLLECTIVE_UCX_LIBRARY=${COLLECTIVE_UCX_LIBRARY:-$UCX_DIR/lib/libucp.so.0}
 (
   # The largest test has four ranks.
   if [ "$(build/gpu/gpu_all_reduce)" -lt 4 ]; then

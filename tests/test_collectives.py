@@ -6,7 +6,15 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from collective_strategy.cross_device.packing import plan_packs
-from tests.layouts import ALL, check_replicas, evaluate, local_replicas, on_each_worker, replica_id
+from tests.layouts import (
+    ALL,
+    ON_GPUS,
+    check_replicas,
+    evaluate,
+    local_replicas,
+    on_each_worker,
+    replica_id,
+)
 
 MODES = ("eager", "function", "graph")
 context = tf.distribute.get_replica_context
@@ -23,7 +31,7 @@ def collectives_in(function):
 
 
 class ReplicaTest(parameterized.TestCase):
-    @on_each_worker(ALL, mode=MODES)
+    @on_each_worker(ALL + ON_GPUS, mode=MODES)
     def test_all_reduce_of_mixed_dtypes_and_unknown_shapes(strategy, mode):
         count = strategy.num_replicas_in_sync
         dtypes = [
@@ -94,7 +102,7 @@ class ReplicaTest(parameterized.TestCase):
         weight = sum(range(strategy.num_replicas_in_sync + 1))
         check_replicas(strategy, mode, step, lambda _: [[0, weight]])
 
-    @on_each_worker(["3x1"], mode=MODES)
+    @on_each_worker(["3x1", "3x1gpu"], mode=MODES)
     def test_the_launchers_other_ops_and_their_gradients(strategy, mode):
         [launcher] = strategy.extended.cross_device_ops.launchers
         table = np.array([[0.0, 2, 5], [3, 2, 0], [4, 1, 0]])
@@ -153,7 +161,7 @@ class ReplicaTest(parameterized.TestCase):
 
 
 class CrossReplicaTest(parameterized.TestCase):
-    @on_each_worker(ALL, mode=MODES)
+    @on_each_worker(ALL + ON_GPUS, mode=MODES)
     def test_reduce_gather_and_broadcast(strategy, mode):
         count, extended = strategy.num_replicas_in_sync, strategy.extended
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from collective_strategy import CollectiveStrategy, _build
-from tests.layouts import check_replicas, evaluate, on_each_worker, replica_id
+from tests.layouts import ON_GPUS, check_replicas, evaluate, on_each_worker, replica_id
 
 context = tf.distribute.get_replica_context
 
@@ -26,7 +26,7 @@ MISTAKES = {
 
 
 class MismatchTest(parameterized.TestCase):
-    @on_each_worker(["2x1", "1x2"], mode=["eager", "function"])
+    @on_each_worker(["2x1", "1x2", *ON_GPUS], mode=["eager", "function"])
     def test_one_replicas_mistake_raises_everywhere(strategy, mode):
         for mistake, message in MISTAKES.values():
 
@@ -49,7 +49,7 @@ class MismatchTest(parameterized.TestCase):
         with strategy.scope(), pytest.raises(tf.errors.InvalidArgumentError, match=r"float32\[2\]"):
             tf.Variable(tf.ones([strategy.rank + 1]))
 
-    @on_each_worker(["1x2"])
+    @on_each_worker(["1x2", "1x2gpu"])
     def test_a_failed_step_cancels_its_collectives(strategy):
         @tf.function
         def step(index):
@@ -71,7 +71,7 @@ class MismatchTest(parameterized.TestCase):
         with pytest.raises(tf.errors.AbortedError, match=r"CPU:1.*ZeroDivisionError"):
             strategy.extended.cross_device_ops.on_each_replica(launch, [None, None])
 
-    @on_each_worker(["2x1"])
+    @on_each_worker(["2x1", "2x1gpu"])
     def test_a_timeout_names_the_absent_rank(strategy):
         other = CollectiveStrategy()
         options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=0.5)

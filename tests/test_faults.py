@@ -17,11 +17,12 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from collective_strategy import CollectiveStrategy
+from tests import gpus
 from tests.keras_scripts import build, fit
 from tests.layouts import combinations, evaluate
 from tests.processes import Fatal, Workers
 
-TRANSPORTS = ["shm", "ucx"]
+TRANSPORTS = ["shm", "ucx", "nccl"]
 HEARTBEAT = 2
 
 
@@ -50,9 +51,12 @@ class FaultTest(parameterized.TestCase):
     def start(self, transport, count=3, **settings):
         settings = {"TRANSPORT": transport, **settings}
         env = {f"COLLECTIVE_{name}": str(value) for name, value in settings.items()}
-        self.workers = self.enter_context(Workers(count, env, forked=True))
+        on_gpus = transport == "nccl"
+        env |= gpus.environment(count) if on_gpus else {}
+        self.workers = self.enter_context(Workers(count, env, forked=True, share_gpus=on_gpus))
 
         def begin():
+            gpus.avoid_gpu_code()
             return strategy().extended.cross_device_ops.transport, float(summing()())
 
         self.assertEqual(self.workers.run(begin), [(transport, count)] * count)
@@ -123,7 +127,7 @@ class FaultTest(parameterized.TestCase):
         for message in self.start(transport).run(body):
             self.assertIn("rank 0 passed float32[1], rank 2 passed float32[2]", message)
 
-    @combinations(transport=TRANSPORTS, absent=[0, 2])
+    @combinations(transport=["shm", "ucx"], absent=[0, 2])
     def test_a_worker_that_never_starts(self, transport, absent):
         def body():
             start = time.monotonic()

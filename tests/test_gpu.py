@@ -8,7 +8,6 @@ import re
 import sys
 import types
 import unittest
-from unittest import mock
 
 import numpy as np
 import nvidia
@@ -136,7 +135,7 @@ class StrategyTest(parameterized.TestCase):
         names = [name for name in dir(raw_ops) if name.startswith("CollectiveStrategy")]
         on_host = [name for name in names if re.search("Checkpoint|Batch|Route$", name)]
         names = sorted(set(names) - set(on_host) - {"CollectiveStrategyRowsOf"})
-        assert len(names) == 9 and len(on_host) == 8
+        assert len(names) == 13 and len(on_host) == 10
         for name in names:
             registered = {
                 k.device_type: k
@@ -166,27 +165,13 @@ class StrategyTest(parameterized.TestCase):
         with pytest.raises(ValueError, match="asks for NCCL, but the strategy's transport"):
             strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", 1, nccl))
 
-    @on_each_worker(["1x1"])
+    @on_each_worker(["1x1gpu"])
     def test_a_mix_of_cpus_and_gpus_goes_through_the_host_and_says_so_once(_):
         import tensorflow as tf
 
         from collective_strategy import CollectiveStrategy
 
-        # TensorFlow's soft placement runs this "GPU" on the CPU.
-        listed = [
-            *tf.config.list_logical_devices(),
-            tf.config.LogicalDevice("/device:GPU:0", "GPU"),
-        ]
-        visible = [tf.config.PhysicalDevice("/physical_device:GPU:3", "GPU")]
-        with (
-            mock.patch.multiple(
-                tf.config,
-                list_logical_devices=lambda: listed,
-                get_visible_devices=lambda _: visible,
-                get_logical_device_configuration=lambda _: None,
-            ),
-            unittest.TestCase().assertLogs("collective_strategy") as logs,
-        ):
+        with unittest.TestCase().assertLogs("collective_strategy") as logs:
             strategy, _ = [CollectiveStrategy(["GPU:0", "CPU:1"]) for _ in range(2)]
         [warning] = logs.output
         assert "through host memory" in warning and "CPU:1, which is not a GPU" in warning
@@ -199,7 +184,7 @@ class StrategyTest(parameterized.TestCase):
 
         run_step = tf.function(lambda sizes: strategy.run(step, (sizes,)).values)
         assert [each.numpy().tolist() for each in run_step([1, 1])] == [[2], [2]]
-        with pytest.raises(tf.errors.InvalidArgumentError, match=r"rank 0 \(GPU:3\) passed"):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"rank 0 \(GPU:0\) passed"):
             run_step([1, 2])
 
 

@@ -282,7 +282,7 @@ class MembershipTest(parameterized.TestCase):
         assert hvd.is_initialized() == (rank == size - 1) and (rank < size - 1 or hvd.size() == 1)
         hvd.shutdown()
 
-    @on_each_worker(["2x0", "3x0"], mode=MODES)
+    @on_each_worker(["2x0", "3x0", "3x0gpu"], mode=MODES)
     def test_process_sets(_, mode):
         first = hvd.ProcessSet([0])
         assert first.size() is None

@@ -113,7 +113,8 @@ def shard(rank, size, rows=24):
 
 
 class OptimizerTest(parameterized.TestCase):
-    @on_ranks(family=["keras", "tf_keras", "legacy", "v1"])
+    # tf_keras's optimizers compile their updates on GPUs, which simulated ones cannot run.
+    @on_ranks(family=["keras", "tf_keras", "legacy", "v1"], on_gpus=False)
     def test_every_option(rank, size, family):
         everyone, later = range(size), hvd.add_process_set(range(1, size))
         twice = {"backward_passes_per_step": 2, "sparse_as_dense": True}
@@ -320,7 +321,7 @@ class KerasTest(parameterized.TestCase):
         step(tf.constant(np.inf if rank else 1.0)), step(tf.constant(4.0 * rank))
         assert (float(weight), float(optimizer.dynamic_scale)) == (-1, 2)
 
-    @on_ranks([2])
+    @on_ranks([2], on_gpus=False)
     def test_fit_under_tf_keras(rank, size):
         import tf_keras
 
@@ -341,7 +342,7 @@ class KerasTest(parameterized.TestCase):
 
 
 class StrategyOptionsTest(parameterized.TestCase):
-    @on_each_worker(["3x1", "1x2"], mode=["eager", "function"])
+    @on_each_worker(["3x1", "1x2", "1x2gpu"], mode=["eager", "function"])
     def test_options_on_gradients(base, mode):
         size = base.num_replicas_in_sync
 

@@ -11,7 +11,7 @@ from absl.testing import parameterized
 
 from tests import keras_scripts, layouts
 from tests.keras_scripts import BATCH, SCRIPTS, X, Y, build, fit
-from tests.layouts import combinations, on_each_worker
+from tests.layouts import ON_GPUS, combinations, on_each_worker
 from tests.parity import ON_OLDEST_KERAS, assert_matches_one_device
 from tests.processes import run
 
@@ -26,12 +26,20 @@ class ParityTest(parameterized.TestCase):
     def test_script(self, layout, script):
         assert_matches_one_device(layout, script)
 
+    @parameterized.named_parameters(
+        (f"_{name}_{layout}", layout, SCRIPTS[name])
+        for name, layout in zip(SCRIPTS, itertools.cycle(ON_GPUS))
+    )
+    @pytest.mark.slow
+    def test_script_on_gpus(self, layout, script):
+        assert_matches_one_device(layout, script)
+
     def test_local_replicas_do_not_overwrite_what_a_layer_stores(self):
         assert_matches_one_device("1x2", keras_scripts.a_tensor_stored_on_the_model)
 
-    @combinations(seed=range(8))
+    @combinations(seed=range(11))
     def test_random_rows_batches_replicas_optimizers_and_reductions(self, seed):
-        layout = ("2x1", *UNEVEN, "1x2")[seed % 5]
+        layout = ("2x1", *UNEVEN, "1x2")[seed % 5] if seed < 8 else ON_GPUS[seed % 3]
         assert_matches_one_device(layout, keras_scripts.random_case, seed)
 
     @combinations(

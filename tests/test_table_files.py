@@ -90,6 +90,7 @@ class CheckpointTest(FilesTest):
         ("1x0", "2x2", "float32"),
         ("3x1", "1x0", "bfloat16"),
         ("2x1", "1x0", "float32"),
+        ("2x2gpu", "1x2gpu", "float32"),
     )
     def test_values_survive(self, writer, reader, dtype):
         layouts.run(writer, write_table, self.prefix, TABLE.astype(dtype))

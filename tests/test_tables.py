@@ -13,7 +13,7 @@ from absl.testing import absltest, parameterized
 from keras import initializers
 
 from tests import layouts, table_scripts
-from tests.layouts import combinations, on_each_worker, replica_id
+from tests.layouts import ON_GPUS, combinations, on_each_worker, replica_id
 from tests.parity import ON_OLDEST_KERAS, assert_matches_one_device
 from tests.table_scripts import IDS, ROWS, custom_loop, recommender, small_blocks, table_scope
 
@@ -21,10 +21,10 @@ LAYOUTS = ("3x1", "2x2", "2x1", "1x2", "1x1")
 MIB = 1 << 20
 
 
-def over_layouts(cases):
+def over_layouts(cases, layouts=LAYOUTS):
     return parameterized.named_parameters(
         (f"_{getattr(case, '__name__', case)}_{layout}", layout, case)
-        for case, layout in zip(cases, itertools.cycle(LAYOUTS))
+        for case, layout in zip(cases, itertools.cycle(layouts))
     )
 
 
@@ -41,8 +41,13 @@ class ParityTest(parameterized.TestCase):
     def test_lookup(self, layout, name):
         assert_matches_one_device(layout.replace("1x1", "2x1"), custom_loop, "adagrad", name)
 
-    def test_eager_replicas(self):
-        assert_matches_one_device("2x2", custom_loop, "adam", "dense", False)
+    @over_layouts(table_scripts.FITS, ON_GPUS)
+    def test_fit_on_gpus(self, layout, script):
+        assert_matches_one_device(layout, script)
+
+    @combinations(layout=["2x2", "2x2gpu"])
+    def test_eager_replicas(self, layout):
+        assert_matches_one_device(layout, custom_loop, "adam", "dense", False)
 
     @pytest.mark.slow
     def test_the_oldest_keras(self):
@@ -109,7 +114,7 @@ class TableTest(parameterized.TestCase):
             of_rank_0 = tf.Variable(tf.fill([60, 2], float(strategy.rank))).numpy()
         assert len(np.unique(values)) == 120 and not of_rank_0.any()
 
-    @on_each_worker(["2x2"])
+    @on_each_worker(["2x2", *ON_GPUS])
     def test_assignments(strategy):
         start = np.arange(14.0).reshape(7, 2)
         with strategy.embedding_scope():
@@ -151,7 +156,7 @@ class TableTest(parameterized.TestCase):
 
 
 class BadInputTest(parameterized.TestCase):
-    @on_each_worker(["2x2", "1x1"], bad=[-1, 7])
+    @on_each_worker(["2x2", "1x1", "2x1gpu"], bad=[-1, 7])
     def test_an_id_out_of_range_fails_on_all_workers_which_can_go_on(strategy, bad):
         with strategy.embedding_scope():
             table = tf.Variable(tf.ones([7, 2]), name="items")

@@ -141,7 +141,7 @@ class Tally(tf.Module):
 
 
 class SavingTest(parameterized.TestCase):
-    @combinations(saver=["2x2", "1x2"], loader=["3x1"])
+    @combinations(saver=["2x2", "1x2", "2x2gpu"], loader=["3x1"])
     def test_a_checkpoint_and_a_saved_model_open_anywhere(self, saver, loader):
         folder = self.create_tempdir().full_path
 

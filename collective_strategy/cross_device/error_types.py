@@ -7,12 +7,20 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy import _tf, native
+from collective_strategy.cross_device.ordering import TOKEN_NAME
 
 # Python handles Ctrl-C while TensorFlow builds the op's exception. Before Python 3.12, pybind11
 # takes the change of exception for a bug, and raises a RuntimeError in place of both.
 _INTERRUPT = "REPLACED BY KeyboardInterrupt"
 # TensorFlow does not believe that a compiled function can lose a peer.
 _LOST_PEER = "\nExecuting non-communication op"
+# Only at run time is it known which device a function is compiled for.
+_TOKEN_ELSEWHERE = f"Trying to access resource {TOKEN_NAME}"
+_XLA_NEEDS_NCCL = (
+    "XLA compiles this function for a device that its collectives do not run on. On a GPU they "
+    "need NCCL, and otherwise go through the host. Leave `jit_compile` off, or use NCCL: with "
+    "COLLECTIVE_TRANSPORT=nccl, an error says what keeps it from working."
+)
 _AS_FROM_AN_OP = {
     native.InvalidError: tf.errors.InvalidArgumentError,
     native.DeadlineError: tf.errors.DeadlineExceededError,
@@ -28,7 +36,8 @@ def as_op_error(error: native.Error) -> tf.errors.OpError:
 
 
 def keeping_error_types(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives back two exceptions that TensorFlow replaces on their way to the caller."""
+    """Gives back two exceptions that TensorFlow replaces on their way to the caller, and explains
+    a third."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -37,6 +46,10 @@ def keeping_error_types(function: Callable[..., Any]) -> Callable[..., Any]:
         except RuntimeError as error:
             if _INTERRUPT not in str(error):
                 raise
+        except tf.errors.InvalidArgumentError as error:
+            if _TOKEN_ELSEWHERE not in error.message:
+                raise
+            raise NotImplementedError(_XLA_NEEDS_NCCL) from None
         except tf.errors.InternalError as error:
             cause, replaced, _ = error.message.partition(_LOST_PEER)
             if not (replaced and " in group " in cause):

@@ -47,7 +47,6 @@ class CollectiveReplicaLauncher:
         self._sees_gpus = bool(tf.config.get_visible_devices("GPU"))
         self._ordering = Ordering(self._op_device, shares_process=local_replicas > 1)
         self._local_replicas = local_replicas
-        self._transport = communicator.transport
         self._bytes_per_pack = packing.DEFAULT_BYTES_PER_PACK[communicator.transport]
         self._queue = native._Queue(communicator)
         _launchers[self._queue.key] = self
@@ -91,6 +90,8 @@ class CollectiveReplicaLauncher:
     def broadcast(
         self, tensor: tf.Tensor, root: int = 0, label: str = "", timeout: float = 0
     ) -> tf.Tensor:
+        if root == 0 and self._has_nothing_to_send(tensor) and is_for_xla():
+            return tf.identity(tensor)  # A lone GPU has no NCCL, without which XLA cannot call.
         if tensor.dtype != tf.string:
             op = raw_ops.collective_strategy_broadcast
             return self._launch(op, label, timeout, tensor=tensor, root=root)
@@ -239,9 +240,11 @@ class CollectiveReplicaLauncher:
         """Returns the op's results, without its `done`."""
         _tf.values_util.mark_as_unsaveable()
         token = self._ordering.token()
-        token._queue = self._queue  # A function that captures the token keeps the queue running.
-        if is_for_xla():
-            self._require_xla_can_call()
+        token._queue = (
+            self._queue
+        )  # A traced function holds the token, and so keeps the queue running.
+        if self._local_replicas > 1 and is_for_xla():
+            self._require_thread_each()
         attributes = self._attributes(op.__name__.removeprefix("collective_strategy_"), label)
         lane, chain = self._ordering.lane(), self._ordering.chain()
         if chain:
@@ -265,16 +268,6 @@ class CollectiveReplicaLauncher:
         if not tf.executing_eagerly():
             never_auto_cluster(done.op)
         return tuple(results) if results[1:] else results[0]
-
-    def _require_xla_can_call(self) -> None:
-        if self._op_device != self.device:
-            raise NotImplementedError(
-                "XLA compiles this function for a GPU, where its collectives need NCCL, but the "
-                f"transport is {self._transport!r}. Leave `jit_compile` off, or use NCCL: "
-                "transport='nccl' says what keeps it from working."
-            )
-        if self._local_replicas > 1:
-            self._require_thread_each()
 
     def _require_thread_each(self) -> None:
         """A compiled function keeps its thread while it waits for the other replicas."""

@@ -24,6 +24,7 @@ ONE_REPLICA_A_COMPUTATION = (
     "XLA compiles for one device, and this worker has several replicas. Put jit_compile=True on "
     "the function that strategy.run() is given, and call that from outside it."
 )
+TOKEN_NAME = "collective_strategy_token"
 _POOL_THREAD = re.compile(r"(ThreadPoolExecutor-\d+_|asyncio_)\d+")
 _helper = threading.local()
 
@@ -105,7 +106,7 @@ class Ordering:
             with tf.device(HOST):
                 return _for_each_iteration(_vector(b"graph op %d" % number, tf.uint8))
         # A function belongs to the lane of whoever calls it, so it takes that as an input.
-        lane = capture_at_call(graph, tf.uint8, self, self._lane_of_caller)
+        lane = capture_at_call(graph, tf.TensorSpec([None], tf.uint8), self, self._lane_of_caller)
         # One graph at a time, because the gradient of a cond can capture only from the next.
         for inner in reversed(list(graphs_around(tf.compat.v1.get_default_graph()))):
             lane = inner.capture(lane)
@@ -132,8 +133,18 @@ class Ordering:
                 return caller.path_into_call(program)
             return constant_path(() if program.is_compiled else (program.digest,))
 
-        path = capture_at_call(function, tf.int32, (self, "path"), path_from_caller)
-        return Chain(function, self._device, program, function.capture(self.token()), path)
+        def token_from_caller() -> tf.Tensor:
+            # The gradient of a cond or a loop, for one, could not capture an eager tensor.
+            return caller.token if (caller := self.chain()) else self.token()
+
+        path = capture_at_call(
+            function, tf.TensorSpec([None], tf.int32), (self, "path"), path_from_caller
+        )
+        token = capture_at_call(
+            function, tf.TensorSpec([], tf.resource), (self, "token"), token_from_caller
+        )
+        _tf.copy_handle_data(self.token(), token)
+        return Chain(function, self._device, program, token, path)
 
     def _lane_of_caller(self) -> tf.Tensor:
         if self._shares_process and _in_replica() and tf.executing_eagerly():
@@ -160,10 +171,8 @@ class Ordering:
     def _make_token(self) -> tf.Tensor:
         with tf.device(self._device), tf.name_scope(""):
             if tf.executing_eagerly():  # XLA passes its value from call to call.
-                return _tf.ResourceVariable(0.0, trainable=False).handle
-            return tf.raw_ops.VarHandleOp(
-                dtype=tf.float32, shape=[], shared_name="collective_strategy_token"
-            )
+                return _tf.ResourceVariable(0.0, trainable=False, name=TOKEN_NAME).handle
+            return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name=TOKEN_NAME)
 
 
 def _in_replica() -> bool:

@@ -6,8 +6,8 @@ also takes a small tensor, the *path*, from the `done` output of the one before 
 which no rewrite drops.
 
 A cond, a loop or a function gets the path from a Turn op, and another Turn follows it. That one is
-held back by its control edge, which stays because a Turn takes no tensor of the program's, and so no
-other route leads to it.
+held back by its control edge, which stays because a Turn takes no tensor of the program's, and so
+no other route leads to it.
 
 The path leads from the outermost function into the current graph. With the op's *place* in that
 graph it is the call's *site*, which the replicas compare (native/core/site.h). If the order were
@@ -49,7 +49,7 @@ class Chain:
         self, graph: tf.Graph, device: str, program: Program, token: tf.Tensor, path: tf.Tensor
     ) -> None:
         self._graph, self._device, self._program = graph, device, program
-        self._token, self._path = token, path
+        self.token, self._path = token, path
         self._number = program.subgraphs
         self._place_after_path = 0  # An op here would directly follow the one that gave `_path`.
 
@@ -58,7 +58,7 @@ class Chain:
         place = self._take_place(what)
         path = self._path if place == self._place_after_path else self._turn()
         self._place_after_path = place + 1
-        return {"token": self._token, "path": path, "place": place}
+        return {"token": self.token, "path": path, "place": place}
 
     def follow(self, done: tf.Tensor) -> None:
         self._path = done
@@ -71,12 +71,12 @@ class Chain:
         """For the graph of a cond or a loop that is being traced."""
         self._program.subgraphs += 1
         path = self._turn([self._take_place("a subgraph"), self._program.subgraphs])
-        token, path = graph.capture(self._token), graph.capture(path)
+        token, path = graph.capture(self.token), graph.capture(path)
         return Chain(graph, self._device, self._program, token, path)
 
     def _take_place(self, what: str) -> int:
         """A cond's op is added after all its branches are traced, so they share one place."""
-        place = sum(op.type != _TURN for op in self._token.consumers())
+        place = sum(op.type != _TURN for op in self.token.consumers())
         self._program.add(self._number, place, what)
         return place
 
@@ -89,7 +89,7 @@ class Chain:
             tf.device(None),
             tf.device(self._device),
         ):
-            path = raw_ops.collective_strategy_turn(self._token, self._path, steps, clear)
+            path = raw_ops.collective_strategy_turn(self.token, self._path, steps, clear)
         never_auto_cluster(path.op)
         return path
 
@@ -100,11 +100,11 @@ def never_auto_cluster(op: tf.Operation) -> None:
 
 
 def capture_at_call(
-    function: tf.Graph, dtype: tf.DType, key: object, compute: Callable[[], tf.Tensor]
+    function: tf.Graph, spec: tf.TensorSpec, key: object, compute: Callable[[], tf.Tensor]
 ) -> tf.Tensor:
-    """Adds an input to a function, a vector that `compute` gives each time it is called."""
+    """Adds an input to a function, which `compute` gives each time it is called."""
     with function.as_default(), tf.control_dependencies(None), tf.device(None):
-        captured = function.capture_call_time_value(compute, tf.TensorSpec([None], dtype), key=key)
+        captured = function.capture_call_time_value(compute, spec, key=key)
     # TensorFlow's own wrapper of `compute` fails in loop bodies and in v1 graphs.
     function._function_captures.by_ref_external[key] = compute
     return captured

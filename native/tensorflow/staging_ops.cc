@@ -120,7 +120,7 @@ class StageKernel final : public tf::AsyncOpKernel {
     tf::Tensor* output;
     OP_REQUIRES_OK_ASYNC(context, context->allocate_output(0, {}, &output), done);
 
-    auto& rows = output->scalar<tf::Variant>()().emplace<StagedRows>();
+    auto& rows = *(output->scalar<tf::Variant>()() = StagedRows()).get<StagedRows>();
     for (const tf::Tensor& tensor : for_device) rows.for_device.push_back(tensor);
     for (const tf::Tensor& tensor : for_host) rows.for_host.push_back(tensor);
     if (!IsGpu(device)) return done();

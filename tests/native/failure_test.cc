@@ -1,6 +1,7 @@
 // How every transport must fail.
 #include <thread>
 
+#include "native/core/site.h"
 #include "tests/native/ranks.h"
 
 namespace collective::testing {
@@ -46,6 +47,22 @@ RANK_TEST(MismatchesFailOnEveryRank, 2, 3, 4) {
                                     self.Options()),
                kMismatch, "float32[*,2]");
   ExpectUsable(self);
+}
+
+RANK_TEST(SitesDifferOnlyWithinOneGraph, 3) {
+  const auto sum_at = [&](std::vector<Site> sites) {
+    const Operand tensor = self.InPlace(std::vector<int32_t>{self.rank});
+    CallOptions options = self.Options();
+    options.site = sites[self.rank];
+    self.comm->AllReduce(DType::kInt32, {tensor}, ReduceOp::kSum, options);
+    EXPECT(self.Get<int32_t>(tensor.output, 1)[0] == 3);
+  };
+  EXPECT_ERROR(sum_at({{}, {7, 0}, {7, 1}}), kMismatch,
+               Name(self, 1) + " is at collective 1, but " + Name(self, 2) + " is at collective 2");
+  EXPECT_ERROR(sum_at({{7, 2, 1, 0}, {8, 0}, {7, 2, 1, 1}}), kMismatch, "at collective 3.2");
+  EXPECT_ERROR(sum_at({{7, 2, 1, 0}, {7, 3}, {7, 3}}), kMismatch, "at collective 4");
+  sum_at({{7, 0}, {8, 1}, {}});
+  sum_at({{7, 2, 1, 0}, {7, 2, 2, 1}, {7, 2, 1, 0}});
 }
 
 RANK_TEST(OneRanksBadArgumentsFailOnEveryRank, 2, 3) {

@@ -1,63 +1,17 @@
 // What is particular to NCCL: streams, its own faults, and set-up.
-#include <dlfcn.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/syscall.h>
 
 #include <cstdlib>
 #include <future>
 #include <thread>
 
-#include "native/nccl/gpu.h"
-#include "tests/native/ranks.h"
+#include "native/core/half.h"
+#include "tests/native/on_gpus.h"
 
 namespace collective::testing {
 namespace {
-
-const Backend& Gpus() {
-  static const Backend backend = FindBackend("nccl-threads");
-  backend.require();
-  return backend;
-}
-
-template <typename Signature>
-Signature* FromSimulator(const char* name) {
-  Gpus();
-  void* function = dlsym(dlopen(nccl::Nccl().path.c_str(), RTLD_NOW), name);
-  if (!function) throw Skip{"it needs the simulator"};
-  return reinterpret_cast<Signature*>(function);
-}
-
-// Changes one of the simulator's settings for a while.
-class Simulated {
- public:
-  Simulated(const char* name, const char* value) : name_(name) { set_(name, value); }
-  ~Simulated() { set_(name_, ""); }
-
- private:
-  using Set = void(const char*, const char*);
-  Set* const set_ = FromSimulator<Set>("simulator_set");
-  const char* const name_;
-};
-
-std::vector<std::unique_ptr<Communicator>> ConnectTwo(double startup_seconds = 60) {
-  return Job({0, 1, "", "", startup_seconds})
-      .Connect({{Gpus().device(0), Gpus().device(1)}, "auto"});
-}
-
-void WithFault(const char* name, const std::function<void(Rank&)>& body) {
-  auto comms = ConnectTwo();
-  const Simulated fault("FAULT", name);
-  InThreads(2, [&](int rank) {
-    Rank self{std::move(comms[rank]), Gpus().memory(rank), rank, 2};
-    body(self);
-  });
-}
-
-void Sum(Rank& self, Communicator& comm, double timeout_seconds = 0) {
-  const Operand tensor = self.InPlace(std::vector<int32_t>(100, 1));
-  CallOptions options = self.memory->Options(comm);
-  options.timeout_seconds = timeout_seconds;
-  comm.AllReduce(DType::kInt32, {tensor}, ReduceOp::kSum, options);
-  EXPECT(self.Get<int32_t>(tensor.output, 100) == std::vector<int32_t>(100, comm.size()));
-}
 
 TEST(NcclIsChosenForGpusAlone) {
   EXPECT(ConnectTwo()[0]->transport() == std::string("nccl"));
@@ -78,6 +32,15 @@ TEST(NcclRefusesToShareAGpuByAccident) {
   });
 }
 
+TEST(NcclGivesWayWhereAWorkerSplitsACard) {
+  Gpus();
+  if (std::getenv("NCCL_MULTI_RANK_GPU_ENABLE")) throw Skip{"sharing has been allowed"};
+  Job job({});
+  EXPECT(job.Connect({{"GPU:0", "GPU:0"}})[0]->transport() == std::string("shm"));
+  EXPECT(job.choice().reason.find("several replicas on GPU:0") != std::string::npos);
+  EXPECT_ERROR(job.Connect({{"GPU:0", "GPU:0"}, "nccl"}), kInvalid, "are on the same GPU");
+}
+
 TEST(NcclSelfCheckFindsBrokenPeerAccess) {
   for (const auto& [name, kind, text] :
        {std::tuple{"corrupt", ErrorKind::kSystem, "rank 0 (GPU:1) got 2 from a sum that is 1"},
@@ -93,14 +56,42 @@ TEST(NcclSelfCheckFindsBrokenPeerAccess) {
 
 TEST(NcclKernelThatHangsTimesOut) {
   WithFault("hang", [](Rank& self) {
-    EXPECT_ERROR(Sum(self, *self.comm, 1), kTimeout, "waited 1 s for NCCL");
+    EXPECT_ERROR(SumOnes(self, *self.comm, 1), kTimeout, "waited 1 s for NCCL");
   });
+}
+
+// The thread in the call is then stuck in CUDA, and only the watchdog can free it.
+TEST(NcclTimesOutWhileCudaIsLocked) {
+  WithFault("locked", [](Rank& self) {
+    EXPECT_ERROR(SumOnes(self, *self.comm, 1), kTimeout, "waited 1 s for NCCL");
+  });
+}
+
+TEST(NcclAbortThatHangsIsLeftBehind) {
+  WithFault("abort_hangs", [](Rank& self) {
+    self.comm->Abort("enough");
+    EXPECT_ERROR(SumOnes(self, *self.comm), kAborted, "enough");
+    self.comm.reset();
+  });
+}
+
+TEST(NcclRankStaysUntilItsPeersHaveTheirResults) {
+  for (const char* backend : {"nccl-threads", "nccl-workers", "nccl-hosts"}) {
+    FromSimulator<void()>("simulator_set");
+    RunRanks(FindBackend(backend), 2, [](Rank& self) {
+      std::optional<Simulated> slow;
+      if (self.rank == 1) slow.emplace("FAULT", "slow");
+      const Operand tensor = self.InPlace(std::vector<int32_t>(8, 7 + self.rank));
+      self.comm->Broadcast(DType::kInt32, tensor, 0, self.Options());
+      EXPECT(self.Get<int32_t>(tensor.output, 1)[0] == 7);
+    });
+  }
 }
 
 TEST(NcclAsynchronousErrorReachesEveryRank) {
   WithFault("error", [](Rank& self) {
-    EXPECT_ERROR(Sum(self, *self.comm), kSystem, "rank 0 (GPU:1) got an error from NCCL");
-    EXPECT_ERROR(Sum(self, *self.comm), kSystem, "told to fail");
+    EXPECT_ERROR(SumOnes(self, *self.comm), kSystem, "rank 0 (GPU:1) got an error from NCCL");
+    EXPECT_ERROR(SumOnes(self, *self.comm), kSystem, "told to fail");
   });
 }
 
@@ -110,7 +101,7 @@ TEST(NcclCanBeAbortedFromAnotherThread) {
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
       self.comm->Abort("enough");
     });
-    EXPECT_ERROR(Sum(self, *self.comm), kAborted, "enough");
+    EXPECT_ERROR(SumOnes(self, *self.comm), kAborted, "enough");
   });
 }
 
@@ -120,8 +111,69 @@ TEST(NcclGroupsOnOneGpuTakeTurns) {
                                               self.comm->Split(0, -self.rank)};
     InThreads(2, [&](int index) {
       Rank own{std::move(groups[index]), Gpus().memory(self.rank), self.rank, 2};
-      for (int i = 0; i < 30; ++i) Sum(own, *own.comm);
+      for (int i = 0; i < 30; ++i) SumOnes(own, *own.comm);
     });
+  });
+}
+
+TEST(NcclMeansOfHalvesDoNotOverflow) {
+  RunRanks(Gpus(), 2, [](Rank& self) {
+    const Operand tensor = self.InPlace(std::vector(4, Float16(self.rank ? 60000.f : 40000.f)));
+    Operand part;
+    self.comm->ReduceScatter(DType::kFloat16, tensor, {}, ReduceOp::kMean,
+                             self.Into(part, DType::kFloat16), self.Options());
+    self.comm->AllReduce(DType::kFloat16, {tensor}, ReduceOp::kMean, self.Options());
+    for (void* mean : {part.output, tensor.output})
+      EXPECT(std::abs(float(self.Get<Float16>(mean, 1)[0]) - 50000) <= 32);
+  });
+}
+
+TEST(NcclFusesPacksOfAnySize) {
+  RunRanks(Gpus(), 2, [](Rank& self) {
+    // In floats: more small ones than the scratch holds, with an empty one and large ones between.
+    std::vector<int> sizes(8, (1 << 20) - 3);
+    sizes.insert(sizes.begin() + 2, {1 << 20, 0, 1, (1 << 20) + 1});
+    std::vector<Operand> pack;
+    for (int size : sizes)
+      pack.push_back(self.InPlace(std::vector<float>(size, pack.size() + self.rank)));
+    self.comm->AllReduce(DType::kFloat32, pack, ReduceOp::kMean, self.Options());
+    for (size_t i = 0; i < pack.size(); ++i)
+      EXPECT(self.Get<float>(pack[i].output, sizes[i]) == std::vector<float>(sizes[i], i + 0.5));
+  });
+}
+
+// What has arrived on the sockets that were accepted at `address`. The system calls are made
+// directly, because ThreadSanitizer objects to asking about other threads' descriptors.
+uint64_t CountBytesReceived(const std::string& address) {
+  uint64_t total = 0;
+  for (int socket = 0; socket < 1024; ++socket) {
+    sockaddr_in own{};
+    tcp_info info{};
+    socklen_t own_size = sizeof own, info_size = sizeof info;
+    const bool is_there = syscall(SYS_getsockname, socket, &own, &own_size) == 0 &&
+                          address == Concat("127.0.0.1:", ntohs(own.sin_port));
+    if (is_there && syscall(SYS_getsockopt, socket, IPPROTO_TCP, TCP_INFO, &info, &info_size) == 0)
+      total += info.tcpi_bytes_received;
+  }
+  return total;
+}
+
+TEST(NcclCallsAcrossHostsSendRank0OnlyHeartbeats) {
+  constexpr int kRanks = 3, kHeartbeatBytes = 5, kHeartbeatsASecond = 2;
+  const ReservedAddress address;
+  const Backend& gpus = Gpus();
+  InThreads(kRanks, [&](int rank) {
+    JobConfig config{rank, kRanks, address.text, "", 60};
+    config.host = Concat("host", rank);
+    Rank self{std::move(Job(config).Connect({{gpus.device(rank)}, "nccl"})[0]), gpus.memory(rank),
+              rank, kRanks};
+    const Clock::time_point start = Clock::now();
+    const uint64_t before = CountBytesReceived(address.text);
+    for (int i = 0; i < 100; ++i) SumOnes(self, *self.comm);
+    const uint64_t bytes = CountBytesReceived(address.text) - before;
+    EXPECT(before > 0);
+    EXPECT(bytes <= kRanks * kHeartbeatBytes * (kHeartbeatsASecond * SecondsSince(start) + 2));
+    self.comm->Barrier();
   });
 }
 

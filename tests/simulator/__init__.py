@@ -9,6 +9,7 @@ Settings are read from SIMULATOR_<NAME>, and `changed` alters them in a running 
     DROP_WAIT            As `drop_wait`, counting from the process's start.
     NCCL_VERSION         What NCCL says that it is.
     NCCL_MEMORY          1 makes NCCL take about as much GPU memory as on an H100.
+    PTX_FILE             Where to write the PTX that is loaded.
     FAULT                hang: no NCCL kernel ends. locked: and cudaStreamQuery blocks behind it.
                          stuck: set-up never ends. abort_hangs: nor does ncclCommAbort.
                          no_compiler: PTX does not load. corrupt, error, slow: rank 1 gets wrong
@@ -50,6 +51,7 @@ def environment(folder=None, **settings):
         "LD_LIBRARY_PATH": ":".join(filter(None, [folder, os.environ.get("LD_LIBRARY_PATH")])),
         "COLLECTIVE_NCCL_LIBRARY": f"{folder}/libsimulator.so",
         "COLLECTIVE_CUDA_LIBRARY": f"{folder}/libsimulator.so",
+        "XLA_FLAGS": "--xla_gpu_enable_command_buffer=",  # CUDA graphs are not simulated.
         **{f"SIMULATOR_{name}": str(value) for name, value in settings.items()},
     }
 

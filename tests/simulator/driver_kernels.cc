@@ -1,6 +1,7 @@
 // The CUDA driver's modules and launches. The only GPU code that it knows is the product's
 // division, and it does that itself, by the kernel's name: the PTX is not executed.
 #include <cstring>
+#include <fstream>
 #include <map>
 
 #include "native/core/half.h"
@@ -48,6 +49,8 @@ CUresult simulator::RefuseKernel(const std::string& name) {
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (HasFault("no_compiler")) return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+  if (!Setting("PTX_FILE").empty())
+    std::ofstream(Setting("PTX_FILE")) << static_cast<const char*>(image);
   const bool is_known = std::strstr(static_cast<const char*>(image), ".entry divide_");
   return is_known ? Give(module, &divisions) : CUDA_ERROR_NOT_SUPPORTED;
 }
