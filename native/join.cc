@@ -47,6 +47,7 @@ void Communicator::StandIn(const std::string& bytes, CallOptions options) {
   options.lane = brief.Get<uint64_t>();
   options.label = brief.Get<std::string>();
   options.name = brief.Get<std::string>();
+  options.site.clear();  // That of the join, which the others' call must not be compared with.
   const bool valid = brief.Get<bool>();
   std::vector<Operand> operands(brief.Get<size_t>());
   for (Operand& operand : operands) operand.shape = brief.GetVector<int64_t>();

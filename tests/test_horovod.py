@@ -158,6 +158,17 @@ class CollectivesTest(parameterized.TestCase):
         assert evaluate(mode, hvd.join) == size - 1
 
     @on_ranks()
+    def test_join_in_the_function_that_reduces(rank, size):
+        @tf.function
+        def work(steps):
+            total = 0.0
+            for _ in tf.range(steps):
+                total += hvd.allreduce(1.0, op=hvd.Sum)
+            return total, hvd.join()
+
+        close(work(tf.constant(rank)), [sum(range(size - rank, size)), size - 1])
+
+    @on_ranks()
     def test_variables_and_objects(rank, size):
         variables = [
             tf.Variable([rank]),
