@@ -157,19 +157,22 @@ class WaitsTest(parameterized.TestCase):
 
             traced = tf.function(lambda x: strategy.run(step, (x,)).values[0], autograph=False)
             run = functools.partial(traced, tf.constant(ROWS))
-            expected, outcomes = run().numpy(), []
-            while True:
+            expected = run().numpy()
+
+            def drop(number):
+                """Whether there is such a wait, and whether the step then went wrong."""
                 with simulator.journal() as entries:
-                    simulator.drop_wait(len(outcomes) + 1)
+                    simulator.drop_wait(number)
                     is_wrong = not np.array_equal(run(), expected)
                     simulator.drop_wait(0)
                     run().numpy()  # Ends whatever the dropped wait left running.
                 kinds = {each[0] for each in entries}
-                if "dropped" not in kinds:
-                    return outcomes, is_wrong or "breach" in kinds
-                outcomes.append((is_wrong, "breach" in kinds))
+                return "dropped" in kinds, is_wrong or "breach" in kinds
 
-        [(outcomes, fails_with_all_waits)] = on_simulator("1x2gpu", body)
-        self.assertFalse(fails_with_all_waits)
-        self.assertLen(outcomes, (3 + 1) + 2 + 2)  # The batch, the all-gather, the broadcast.
-        self.assertTrue(all(map(any, outcomes)), outcomes)
+            # In some runs an earlier wait happens to cover the same kernels, so each gets several.
+            return [[drop(number + 1) for _ in range(10)] for number in range(waits + 1)]
+
+        waits = (3 + 1) + 2 + 2  # The batch, the all-gather, the broadcast.
+        [[*dropped, with_all_waits]] = on_simulator("1x2gpu", body)
+        self.assertEqual(set(with_all_waits), {(False, False)})
+        self.assertEqual([(True, True) in runs for runs in dropped], [True] * waits)

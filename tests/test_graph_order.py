@@ -75,7 +75,9 @@ class GraphOrderTest(parameterized.TestCase):
     def test_a_lost_order_would_be_an_error(self):
         def body(strategy):
             def step():
-                first, own = LINKS[1](total(late(1.0, strategy.rank)), late(100.0, 1 - strategy.rank))
+                first, own = LINKS[1](
+                    total(late(1.0, strategy.rank)), late(100.0, 1 - strategy.rank)
+                )
                 return first, total(own)
 
             with mock.patch.object(sites.Chain, "follow"):
@@ -86,7 +88,9 @@ class GraphOrderTest(parameterized.TestCase):
                     assert list(map(float, unchained())) == [2, 200]
             return caught.value.message
 
-        self.assertIn("is at collective 1, but rank 1 is at collective 2", str(with_threads_to_race(body)))
+        self.assertIn(
+            "is at collective 1, but rank 1 is at collective 2", str(with_threads_to_race(body))
+        )
 
     @on_each_worker(["2x1", "1x2gpu"])
     def test_replicas_may_take_different_branches_of_one_cond(strategy):

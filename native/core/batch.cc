@@ -36,13 +36,24 @@ void Batch::Start(CallQueue& queue, CallQueue::Task task, std::shared_ptr<void> 
     results_.push_back(std::move(result));
   }
   // `done` keeps the batch alive for the other two.
-  task.done = [self = shared_from_this()](const Error* error) { self->EndOne(error); };
-  task.options.cancelled = [this] { return cancelled_.load(); };
+  task.done = [self = shared_from_this(), done = std::move(task.done)](const Error* error) {
+    if (done) done(error);
+    self->EndOne(error);
+  };
+  task.options.cancelled = [this] { return IsCancelled(); };
   task.run = [this, run = std::move(task.run)](Communicator& comm, const CallOptions& options) {
     if (const std::lock_guard lock(mutex_); failure_) throw *failure_;
     run(comm, options);
   };
   queue.Submit(std::move(task));
+}
+
+// After a failure that every rank got, each skips the remaining calls. That is no giving up, which
+// would end the group.
+bool Batch::IsCancelled() {
+  if (!cancelled_) return false;
+  const std::lock_guard lock(mutex_);
+  return !failure_ || failure_->kind() == ErrorKind::kCancelled;
 }
 
 void Batch::EndOne(const Error* error) {

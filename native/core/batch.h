@@ -21,8 +21,8 @@ class Batch : public std::enable_shared_from_this<Batch> {
   // Null if the lane has none, as after Cancel.
   static std::shared_ptr<Batch> Find(int64_t queue_key, const std::string& lane);
 
-  // Submits a task that has no `done`. Its `run` is kept until its work has ended, and so may own
-  // the inputs; `result` is kept until it is taken.
+  // Submits a task, whose `done` is optional. Its `run` is kept until its work has ended, and so
+  // may own the inputs; `result` is kept until it is taken.
   //
   // Once a call has failed, the later ones fail without meeting the other ranks. Those may have
   // started more or fewer.
@@ -42,6 +42,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
 
   explicit Batch(Key key) : key_(std::move(key)) {}
   void EndOne(const Error* error);
+  bool IsCancelled();
   void Forget();
 
   const Key key_;

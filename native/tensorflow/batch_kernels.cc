@@ -22,7 +22,8 @@ absl::Status BatchIsGone() {
 
 class StartKernel : public tensorflow::OpKernel {
  public:
-  explicit StartKernel(OpKernelConstruction* construction) : OpKernel(construction) {
+  explicit StartKernel(OpKernelConstruction* construction)
+      : OpKernel(construction, /*is_deferred=*/true) {
     OP_REQUIRES_OK(construction, attributes_.Read(*construction));
   }
 
@@ -37,6 +38,12 @@ class StartKernel : public tensorflow::OpKernel {
     if (is_first) CancelWithStep(context, batch, *started);
     task.run = Prepare(context, task.options, *started);
     OrderAfterProducers(context, queue->communicator(), task.options);
+    // A step that fails must not end while its call could still meet one of the next step's.
+    context->inc_num_deferred_ops_function()();
+    task.done = [let_step_end = context->dec_num_deferred_ops_function()](const Error*) {
+      const AsTensorFlowThread arithmetic;
+      let_step_end();
+    };
     batch->Start(*queue, std::move(task), started);
   }
 
@@ -47,7 +54,7 @@ class StartKernel : public tensorflow::OpKernel {
   Attributes attributes_;
 
  private:
-  // The step may end before its calls do, so they cannot ask its manager, as other kernels' do.
+  // This op ends before its call does, so the call cannot ask its context, as other kernels' do.
   static void CancelWithStep(OpKernelContext* context, const std::shared_ptr<Batch>& batch,
                              Started& started) {
     auto* manager = context->cancellation_manager();

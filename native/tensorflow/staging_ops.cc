@@ -35,7 +35,7 @@ struct StagedRows {
 [[maybe_unused]] const bool kMovesAreRegistered = [] {
   using Direction = tf::VariantDeviceCopyDirection;
   const auto share = [](const tf::Variant& from, tf::Variant* to, const auto& /*copy_tensor*/) {
-    *to = from;
+    to->emplace<StagedRows>(*from.get<StagedRows>());
     return absl::OkStatus();
   };
   for (const Direction direction :
@@ -120,7 +120,7 @@ class StageKernel final : public tf::AsyncOpKernel {
     tf::Tensor* output;
     OP_REQUIRES_OK_ASYNC(context, context->allocate_output(0, {}, &output), done);
 
-    auto& rows = *(output->scalar<tf::Variant>()() = StagedRows()).get<StagedRows>();
+    auto& rows = output->scalar<tf::Variant>()().emplace<StagedRows>();
     for (const tf::Tensor& tensor : for_device) rows.for_device.push_back(tensor);
     for (const tf::Tensor& tensor : for_host) rows.for_host.push_back(tensor);
     if (!IsGpu(device)) return done();
