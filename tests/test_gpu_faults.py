@@ -1,7 +1,10 @@
 """Faults that only GPUs have, and what the product does where NCCL cannot serve."""
 
+import concurrent.futures
+import math
 import os
 import signal
+import time
 from pathlib import Path
 
 import keras
@@ -74,7 +77,44 @@ class FaultTest(GpuTestCase):
 
         self.start(layout, simulated=True).run(body)
 
-    @combinations(layout=["1x2gpu", "2x1gpu"])
+    def test_a_pause_in_mid_transfer_is_no_timeout(self):
+        def body():
+            strategy = CollectiveStrategy(communication_options=Options(4, 2))
+            step = tf.function(lambda x: context().all_reduce("SUM", x))
+            strategy.run(step, (tf.constant(1.0),))
+            with concurrent.futures.ThreadPoolExecutor() as pool, simulator.changed(FAULT="hang"):
+                total = pool.submit(strategy.run, step, (tf.constant(1.0),))
+                run("sh", "-c", "sleep 0.3; kill -STOP $PPID; sleep 3; kill -CONT $PPID; sleep 0.1")
+            return float(total.result().values[0])
+
+        self.assertEqual(self.start("1x2gpu", simulated=True).run(body), [2])
+
+    def test_a_failed_steps_pack_does_not_meet_the_next_steps(self):
+        def body():
+            strategy = CollectiveStrategy(communication_options=Options(4))
+
+            def check(x, failing):
+                if failing:
+                    time.sleep(0.005)  # For the other replica to start its packs.
+                    raise ValueError("bad rows")
+                return x
+
+            @tf.function
+            def step(x, failing_replica):
+                failing = context().replica_id_in_sync_group == failing_replica
+                x = tf.ensure_shape(tf.numpy_function(check, [x, failing], x.dtype), [])
+                return context().all_reduce("SUM", [x, 2 * x, 3 * x])
+
+            call = tf.function(lambda *args: strategy.run(step, args))
+            for trial in range(20):
+                with pytest.raises(tf.errors.InvalidArgumentError, match="bad rows"):
+                    call(tf.constant(100.0), tf.constant(trial % 2))
+                sums = strategy.experimental_local_results(call(tf.constant(1.0), tf.constant(-1)))
+                np.testing.assert_array_equal(sums, [[2, 4, 6]] * 2)
+
+        self.start("1x2gpu").run(body)
+
+    @combinations(layout=ON_GPUS)
     def test_batches_that_differ_fail_and_the_next_one_works(self, layout):
         def body():
             strategy = CollectiveStrategy(communication_options=Options(4))
@@ -91,7 +131,7 @@ class FaultTest(GpuTestCase):
             )
 
         for sums in self.start(layout).run(body):
-            self.assertEqual(sums.tolist(), [2, 2, 2])
+            self.assertEqual(sums.tolist(), [math.prod(map(int, layout[:3].split("x")))] * 3)
 
 
 class MemoryTest(GpuTestCase):

@@ -104,6 +104,17 @@ class StrategyTest(StartUpTest):
 
         self.assert_clean(launch(body, launcher, count=4), [4, 4], [[0, 2], [1, 3]])
 
+    def test_closing_touches_no_other_gpu(self):
+        def body(rank):
+            import collective_strategy.horovod as hvd
+
+            hvd.init()
+            total = float(hvd.allreduce(1.0, op=hvd.Sum))
+            hvd.shutdown()
+            return total
+
+        self.assert_clean(launch(body), 2, [[0], [1]])
+
     @parameterized.parameters("variable", "tf.config")
     @pytest.mark.slow
     def test_gpus_that_are_a_workers_own_are_not_divided(self, chosen_by):

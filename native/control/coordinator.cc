@@ -203,7 +203,8 @@ void Coordinator::AnswerInquiries() {
     if (!inquiry.awaited.empty() && SecondsSince(inquiry.since) < kInquirySeconds) continue;
     for (int asker : inquiry.askers) {
       if (Peer* to = workers_[asker])
-        to->link.Send(Message::kPositions, inquiry.group, inquiry.positions);
+        to->link.Send(Message::kPositions, inquiry.group, inquiry.positions,
+                      inquiry.awaited.empty());
     }
     inquiries_.erase(entry);
   }

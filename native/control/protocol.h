@@ -44,7 +44,7 @@ enum class Message : uint8_t {
   kWhole,      // group id, rank in the group, every rank's bytes
   kWithdrawn,  // group id, rank in the group, the ranks that had sent no part
   kQuestion,   // group id, inquiry number
-  kPositions,  // group id, all that were reported
+  kPositions,  // group id, all that were reported, whether every worker reported in time
   kDeparture,  // worker, whether it said goodbye, why
   // Both ways.
   kAbort,     // group id, the calls that may still complete, error kind, why

@@ -11,6 +11,8 @@ namespace {
 // How long the coordinator gets to confirm a withdrawal, or to take a goodbye.
 constexpr double kConfirmSeconds = 2;
 constexpr double kTransferSeconds = 30;
+// What a peer's transfer gets once rank 0, through which it would be asked about, has left.
+constexpr std::chrono::seconds kUnseenTransfer{1};
 
 struct AllSessions {
   std::mutex mutex;
@@ -72,7 +74,7 @@ void Session::Leave(const std::string& last_words) {
     const std::string why = Concat("rank ", rank_, " ", last_words);
     for (const auto& [seat, weak] : enrolled_) {
       if (const auto progress = weak.lock())
-        Announce(seat.first, {progress->finished(), ErrorKind::kPeerFailed, why});
+        Announce(seat.first, {progress->completed(), ErrorKind::kPeerFailed, why});
     }
     Send(Message::kGoodbye, last_words);
     AddDeparture({rank_, true, why});
@@ -149,9 +151,9 @@ void Session::Handle(Reader frame) {
     SendTrace();
     Send(Message::kReport, frame.Get<uint64_t>(), positions);
   } else if (message == Message::kPositions) {
-    const auto positions = frame.GetVector<Position>();
+    const Reports reports{frame.GetVector<Position>(), frame.Get<uint8_t>() != 0};
     for (auto& [asked, answer] : inquiries_) {
-      if (asked == group_id) answer = positions;
+      if (asked == group_id) answer = reports;
     }
   } else if (message == Message::kWhole || message == Message::kWithdrawn) {
     const auto answer = answers_.find({group_id, frame.Get<int>()});
@@ -186,7 +188,7 @@ void Session::Announce(const std::string& group_id, const Ending& ending) {
 void Session::Abort(const Group& group, const Error& error) {
   const std::lock_guard lock(mutex_);
   const std::string why = std::string(error.what()).substr(0, kMaxReasonBytes);
-  Announce(group.id, {group.progress->finished(), error.kind(), why});
+  Announce(group.id, {group.progress->completed(), error.kind(), why});
 }
 
 bool Session::WillEnd(const Group& group) {
@@ -202,18 +204,17 @@ void Session::Enrol(const Group& group) {
   enrolled_[{group.id, group.rank}] = group.progress;
 }
 
-std::vector<Position> Session::Inquire(std::unique_lock<std::mutex>& lock,
-                                       const std::string& group_id) {
+Session::Reports Session::Inquire(std::unique_lock<std::mutex>& lock, const std::string& group_id) {
   const auto entry = inquiries_.emplace(group_id, std::nullopt);
   Send(Message::kInquire, group_id);
   changed_.wait_for(lock, std::chrono::duration<double>(2 * kInquirySeconds),
                     [&] { return entry->second || disconnected_; });
-  return inquiries_.extract(entry).mapped().value_or(std::vector<Position>());
+  return inquiries_.extract(entry).mapped().value_or(Reports());
 }
 
 std::vector<Position> Session::Locate(const Group& group) {
   std::unique_lock lock(mutex_);
-  std::vector<Position> positions = Inquire(lock, group.id);
+  std::vector<Position> positions = Inquire(lock, group.id).positions;
   const auto senseless = [&](const Position& each) {
     return each.rank < 0 || each.rank >= group.size() || each.operation >= kNumOperations;
   };
@@ -235,8 +236,9 @@ void Session::AwaitTransfers(std::unique_lock<std::mutex>& lock, const std::stri
     return peer.transferred < here.transferred;
   };
   for (const Wait limit(kTransferSeconds); !limit.expired() && !endings_.count(group_id);) {
-    const std::vector<Position> positions = Inquire(lock, group_id);
-    if (std::none_of(positions.begin(), positions.end(), is_transferring)) return;
+    if (disconnected_) return void(changed_.wait_for(lock, kUnseenTransfer, [] { return false; }));
+    const auto [positions, from_all] = Inquire(lock, group_id);
+    if (from_all && std::none_of(positions.begin(), positions.end(), is_transferring)) return;
     changed_.wait_for(lock, kPollInterval);
   }
 }

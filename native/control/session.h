@@ -53,6 +53,10 @@ class Session final : public Supervisor {
     std::optional<std::vector<std::string>> whole;
     std::optional<std::vector<int>> missing;  // Set once withdrawn.
   };
+  struct Reports {
+    std::vector<Position> positions;
+    bool from_all = false;  // If so, a rank with no position has closed or left.
+  };
   struct Departure {
     int worker;
     bool said_goodbye;
@@ -71,7 +75,7 @@ class Session final : public Supervisor {
   void Listen();
   void Leave(const std::string& last_words);
   // The rest need the lock.
-  std::vector<Position> Inquire(std::unique_lock<std::mutex>& lock, const std::string& group_id);
+  Reports Inquire(std::unique_lock<std::mutex>& lock, const std::string& group_id);
   void AwaitTransfers(std::unique_lock<std::mutex>& lock, const std::string& group_id,
                       const Progress& own);
   void SendTrace();
@@ -100,7 +104,7 @@ class Session final : public Supervisor {
   std::vector<Departure> departures_;  // The first for each worker, in order.
   std::map<Seat, Answer> answers_;
   std::map<Seat, std::weak_ptr<const Progress>> enrolled_;
-  std::multimap<std::string, std::optional<std::vector<Position>>> inquiries_;
+  std::multimap<std::string, std::optional<Reports>> inquiries_;
   std::map<std::string, std::vector<Ending>> endings_;
   std::string trace_;
   std::map<std::string, std::shared_ptr<const Progress>> traced_;  // By group id, on rank 0.

@@ -46,7 +46,7 @@ void Session::CollectTimeline() {
     const uint64_t finished = own->finished();
     const auto behind = [&](const Position& each) { return each.finished < finished; };
     for (bool waiting = true; waiting && !limit.expired();) {
-      const auto positions = Inquire(lock, group_id);
+      const auto positions = Inquire(lock, group_id).positions;
       waiting = std::any_of(positions.begin(), positions.end(), behind);
     }
   }

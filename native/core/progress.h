@@ -36,24 +36,21 @@ class Progress {
 
   void SetTransferring(bool transferring) {
     uses_gpu_ = true;
-    transferred_ = transferring ? std::min<uint64_t>(transferred_, finished_) : kNoLimit;
+    transferred_ = transferring ? completed() : kNoLimit;
   }
   void Fail() { has_failed_ = true; }
 
   bool uses_gpu() const { return uses_gpu_; }
   uint64_t finished() const { return finished_; }
+  // Unlike `finished`, it leaves out the calls whose work is still on the GPU.
+  uint64_t completed() const { return std::min<uint64_t>(transferred_, finished_); }
 
   Position Read(int rank) const {
     const uint64_t entered = entered_;
     // A sleeper that has stopped looking is held up by something else, such as the GIL.
     const bool looking = SecondsSince(stalled_at_) < 2 * Attention::kLongestLap;
-    const uint64_t finished = finished_;
-    return {rank,
-            static_cast<uint32_t>(entered & 0xff),
-            entered >> 8,
-            finished,
-            looking ? stalled_seconds_.load() : 0,
-            has_failed_ ? kNoLimit : std::min<uint64_t>(transferred_, finished)};
+    return {rank,      static_cast<uint32_t>(entered & 0xff), entered >> 8,
+            finished_, looking ? stalled_seconds_.load() : 0, has_failed_ ? kNoLimit : completed()};
   }
 
  private:

@@ -36,7 +36,7 @@ class Supervisor {
   // Why the first of the group's workers to leave the job did so, if any has.
   virtual std::optional<std::string> FindDeparture(const Group& group) = 0;
 
-  // Fails, on every rank, the group's calls after those that this rank has finished.
+  // Fails, on every rank, the group's calls after those that this rank has completed.
   virtual void Abort(const Group& group, const Error& error) = 0;
 
   // Why this rank's current or next call cannot complete, if that is so. A worker that was lost

@@ -27,6 +27,9 @@ class Channel {
 
   // Why the group has ended, if it has.
   virtual std::optional<Error> Failure() = 0;
+
+  // The same, but a lost worker counts only once some rank has called Abort.
+  virtual std::optional<Error> AbortCause() = 0;
 };
 
 // Moves the tensors of calls that are valid, agreed on and have their outputs allocated.

@@ -63,13 +63,6 @@ class Wait {
   bool expired() const { return SecondsSince(start_) >= seconds_; }
   bool cancelled() const { return cancelled_ && cancelled_(); }
 
-  // A copy that another thread may keep.
-  Wait DeadlineOnly() const {
-    Wait copy(seconds_);
-    copy.start_ = start_;
-    return copy;
-  }
-
   // It may ask the other workers, so hold no lock.
   Error Timeout(const std::string& own_name, const std::string& late) const {
     return Error(ErrorKind::kTimeout, Concat(own_name, " waited ", seconds_, " s for ",

@@ -22,7 +22,7 @@ Engine::Engine(int gpu, Group group, std::shared_ptr<Channel> channel, const Uni
       channel_(std::move(channel)),
       stream_(MakeStream(gpu)),
       user_(gpu, Digest().Add({id.bytes, sizeof id.bytes}).value(), stream_),
-      watchdog_(group_.own_name(), channel_, [handle = handle_] { handle->Abort(); }) {
+      watchdog_(gpu, group_.own_name(), channel_, [handle = handle_] { handle->Abort(); }) {
   Guarded(wait, [&] {
     handle_->Open(group_.size(), id, group_.rank, config);
     Await([&] { return handle_->IsSettled(); });
@@ -45,12 +45,13 @@ void Engine::Shutdown(const Error& cause) {
 
 void Engine::SetAtWork(bool at_work) {
   user_.at_work = at_work;
+  watchdog_.SetAtWork(at_work);
   group_.progress->SetTransferring(at_work);
 }
 
 void Engine::Guarded(const Wait& wait, const std::function<void()>& body) {
   wait_ = &wait;
-  watchdog_.Enforce(&wait);
+  watchdog_.Enforce(wait.seconds());
   try {
     const OnGpu scope(gpu_);
     body();
@@ -66,7 +67,7 @@ void Engine::Guarded(const Wait& wait, const std::function<void()>& body) {
     Shutdown(cause);
     throw cause;
   }
-  watchdog_.Enforce(nullptr);
+  watchdog_.Enforce(std::nullopt);
 }
 
 void Engine::Start(const Wait& wait, bool line_up, const std::function<void()>& enqueue) {
@@ -116,7 +117,9 @@ void Engine::Await(const std::function<bool()>& done) const {
 
 void Engine::AwaitStream() const {
   Await([&] { return IsIdle(stream()); });
-  handle_->IsSettled();  // A kernel that met an error, or was aborted, ends too.
+  // A kernel also ends, and leaves rubbish, if it met an error or if any rank's was aborted.
+  handle_->IsSettled();
+  if (auto cause = channel_->AbortCause()) throw *cause;
 }
 
 void Engine::WaitFor(const Owned& event) const {

@@ -12,17 +12,20 @@ namespace collective::nccl {
 
 // A thread that aborts one rank's NCCL communicator when its group fails or a deadline passes.
 //
-// It never calls CUDA. Any CUDA call can block behind another thread that waits for the GPU to
-// drain, and while NCCL's kernel waits for a lost peer, only an abort lets the GPU drain.
+// Once on watch it never calls CUDA. Any CUDA call can block behind a thread that waits for the GPU
+// to drain, and while NCCL's kernel waits for a lost peer, only an abort lets the GPU drain.
 class Watchdog {
  public:
   // `abort_nccl` is called once, on the thread. It may outlive this object, if it never returns.
-  Watchdog(std::string own_name, std::shared_ptr<Channel> channel,
+  Watchdog(int gpu, std::string own_name, std::shared_ptr<Channel> channel,
            std::function<void()> abort_nccl);
   ~Watchdog();
 
-  // Enforces the deadline of `wait` until the next call. Null means that no caller is waiting.
-  void Enforce(const Wait* wait);
+  // Allows NCCL this long from now, until the next call. Nothing means that no caller is waiting.
+  void Enforce(std::optional<double> seconds);
+
+  // Whether kernels may be on NCCL's stream.
+  void SetAtWork(bool at_work);
 
   // Why NCCL is being aborted, if it is.
   std::optional<Error> verdict() const;

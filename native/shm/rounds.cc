@@ -170,9 +170,13 @@ bool Rounds::Withdraw(uint64_t target) const {
   return false;
 }
 
+std::optional<Error> Rounds::AbortCause() const {
+  if (control_.failure_state != kFailed) return std::nullopt;
+  return Error(control_.failure_kind, control_.failure_message);
+}
+
 std::optional<Error> Rounds::Failure() const {
-  if (control_.failure_state == kFailed)
-    return Error(control_.failure_kind, control_.failure_message);
+  if (auto cause = AbortCause()) return cause;
   if (find_failure_) return find_failure_();
   if (auto departure = group_.supervisor->FindDeparture(group_))
     return Error(ErrorKind::kPeerFailed, *departure);

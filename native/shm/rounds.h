@@ -39,6 +39,7 @@ class Rounds {
   // For ranks that are part of a larger group: `find` takes the place of a member's departure.
   using FindFailure = std::function<std::optional<Error>()>;
   void WatchForFailure(FindFailure find) { find_failure_ = std::move(find); }
+  std::optional<Error> AbortCause() const;
   // An abort, or else a member's departure.
   std::optional<Error> Failure() const;
 

@@ -23,6 +23,7 @@ class ShmTransport final : public Transport, public Channel {
   std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
   void Abort(const Error& error) override { rounds_.Abort(error); }
   std::optional<Error> Failure() override { return rounds_.Failure(); }
+  std::optional<Error> AbortCause() override { return rounds_.AbortCause(); }
 
   const char* name() const override { return "shm"; }
   Channel& channel() override { return *this; }

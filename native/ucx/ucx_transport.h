@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <vector>
 
@@ -25,6 +26,9 @@ class UcxTransport final : public Transport, public Channel {
   std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
   void Abort(const Error& error) override;
   std::optional<Error> Failure() override { return group_.supervisor->FindFailure(group_, 0); }
+  std::optional<Error> AbortCause() override {
+    return group_.supervisor->FindFailure(group_, std::numeric_limits<double>::infinity());
+  }
 
   const char* name() const override { return "ucx"; }
   Channel& channel() override { return *this; }

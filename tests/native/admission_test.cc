@@ -151,7 +151,7 @@ class Fuzzer {
                              {Message::kGoodbye, "t"},    {Message::kTrace, "t"},
                              {Message::kTimeline, ""},    {Message::kAbort, "glit"}};
     static const Layouts kDown{{Message::kWhole, "giT"},     {Message::kWithdrawn, "giI"},
-                               {Message::kQuestion, "gl"},   {Message::kPositions, "gP"},
+                               {Message::kQuestion, "gl"},   {Message::kPositions, "gPb"},
                                {Message::kDeparture, "ibt"}, {Message::kAbort, "glit"},
                                {Message::kStart, "l"},       {Message::kHeartbeat, ""}};
     const Layouts& layouts = from_worker != OneIn(16) ? kUp : kDown;
@@ -225,7 +225,7 @@ TEST(FuzzAWorker) {
       link->Send(Message::kStart, 10.0);
       NextFrame(*link);
       if (seed % 2) {  // The worker is then in a round, and else in an inquiry.
-        link->Send(Message::kPositions, std::string("workers"), std::vector<Position>());
+        link->Send(Message::kPositions, std::string("workers"), std::vector<Position>(), true);
         NextFrame(*link);
       }
       SendAndHangUp(link->Watch().fd, Fuzzer(seed).Frames(false));

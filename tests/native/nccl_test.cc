@@ -60,6 +60,18 @@ TEST(NcclKernelThatHangsTimesOut) {
   });
 }
 
+// The abort ends the peer's kernel too, which must not pass for a result.
+TEST(NcclKernelThatAPeerAbortsIsAnError) {
+  for (const char* backend : {"nccl-threads", "nccl-workers", "nccl-hosts"}) {
+    FromSimulator<void()>("simulator_set");
+    RunRanks(FindBackend(backend), 2, [](Rank& self) {
+      self.comm->Barrier();
+      const Simulated fault("FAULT", "hang");
+      EXPECT_ERROR(SumOnes(self, *self.comm, self.rank ? 60 : 1), kTimeout, "waited 1 s for NCCL");
+    });
+  }
+}
+
 // The thread in the call is then stuck in CUDA, and only the watchdog can free it.
 TEST(NcclTimesOutWhileCudaIsLocked) {
   WithFault("locked", [](Rank& self) {

@@ -107,6 +107,7 @@ struct alignas(64) Fabric::Shared {
   std::atomic<int> joined;
   std::atomic<int> gpus[kMostRanks];  // One more than the machine's number for each rank's.
   std::atomic<bool> has_left[kMostRanks];
+  std::atomic<bool> kernel_was_aborted;
 };
 
 size_t Operation::bytes() const { return count * Info(type).bytes; }
@@ -239,7 +240,7 @@ std::vector<Fabric::Write> Fabric::RunKernel(const std::vector<Operation>& group
 // Sends and receives at once, so that full pipes cannot deadlock. False if it was aborted.
 bool Fabric::Swap(const std::vector<std::string>& sent, std::vector<std::string>& received) {
   std::vector<size_t> put(size), taken(size);
-  for (int idle_rounds = 0; !aborted_;) {
+  for (int idle_rounds = 0; !aborted_ && !shared_->kernel_was_aborted;) {
     bool finished = !HasFault("hang") && !HasFault("locked");
     size_t moved = 0;
     for (int r = 0; r < size; ++r) {
@@ -253,6 +254,7 @@ bool Fabric::Swap(const std::vector<std::string>& sent, std::vector<std::string>
     idle_rounds = moved ? 0 : idle_rounds + 1;
     if (idle_rounds) usleep(std::min(20 * idle_rounds, 1000));
   }
+  shared_->kernel_was_aborted = true;
   return false;
 }
 

@@ -44,7 +44,8 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   // Queues one kernel for the whole group. Its results reach memory as late as the stream allows.
   void Launch(Stream* stream, const std::vector<Operation>& group);
 
-  // Ends this rank's kernels. A peer's kernel that still needs its buffers then hangs.
+  // Ends this rank's kernels, and with them the peers' in the same call, which leave rubbish.
+  // If this rank has none, a peer's kernel that still needs its buffers hangs.
   void Abort();
 
   const int rank;

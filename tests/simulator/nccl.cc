@@ -160,6 +160,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     if (!comm->pending.empty()) SetLaunchPending(comm->stream, false);
     Charge(comm->gpu, -comm->charged_bytes);
   }
+  int current = 0;  // NCCL switches to the communicator's GPU, and back to this one.
+  cudaGetDevice(&current);
+  cudaSetDevice(current);
   while (HasFault("abort_hangs")) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   const std::lock_guard lock(live_mutex);
   live.erase(comm);
