@@ -24,10 +24,12 @@ from tensorflow.python.distribute import (
 from tensorflow.python.distribute.collective_util import Options
 from tensorflow.python.distribute.v1 import input_lib as input_lib_v1
 from tensorflow.python.eager import context, record
+from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.op_callbacks import add_op_callback
 from tensorflow.python.framework.random_seed import _graph_to_seed_dict as op_seeds_by_graph
 from tensorflow.python.ops import gen_resource_variable_ops, gen_state_ops, resource_variable_ops
+from tensorflow.python.ops.cond_v2 import _CondGradFuncGraph as CondGradientGraph
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext as in_xla_context
 from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph, WhileCondFuncGraph
 from tensorflow.python.ops.handle_data_util import copy_handle_data
@@ -47,6 +49,7 @@ __all__ = [
     "AutoShardDataset",
     "BaseSession",
     "CheckpointInitialValue",
+    "CondGradientGraph",
     "FuncGraph",
     "MultiDeviceSaver",
     "ObjectIdentityDictionary",
@@ -60,6 +63,7 @@ __all__ = [
     "WhileGradientGraph",
     "add_op_callback",
     "autograph_config",
+    "concrete_function",
     "context",
     "copy_handle_data",
     "cross_device_ops",

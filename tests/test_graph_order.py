@@ -33,7 +33,11 @@ def in_a_branch(body):
     return lambda x: tf.cond(tf.math.is_finite(x), lambda: body(x), lambda: x)
 
 
-WRAPPERS = (lambda body: body, function, once_in_a_loop, in_a_branch)
+def inline(body):
+    return body
+
+
+WRAPPERS = (inline, function, once_in_a_loop, in_a_branch)
 # Each joins two values in one op, which Grappler later takes apart again.
 LINKS = (
     lambda a, b: tf.identity_n([a, b]),
@@ -57,6 +61,41 @@ def racing_sums(seed, count=4):
             sums[-1], own = draw.choice(LINKS)(sums[-1], own)
         sums.append(random_wrapper(draw)(total)(own))
     return sums
+
+
+def one_tape(of, x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = of(x)
+    return [y, tape.gradient(y, x)]
+
+
+def persistent_tape(of, x):
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        y = of(x)
+        losses = [y * late(1.0, replica_id() / 50), y * late(3.0, (1 - replica_id()) / 50)]
+    return [tape.gradient(loss, x) for loss in losses]
+
+
+def two_tapes(of, x):
+    with tf.GradientTape() as first, tf.GradientTape() as second:
+        first.watch(x)
+        second.watch(x)
+        y = of(x)
+        z = y * y
+    return [first.gradient(y, x), second.gradient(z, x)]
+
+
+def second_order(of, x):
+    return one_tape(lambda x: one_tape(of, x)[1], x)
+
+
+def tape_around_a_function(of, x):
+    return one_tape(function(of), x)
+
+
+TAPES = (one_tape, persistent_tape, two_tapes, second_order, tape_around_a_function)
 
 
 def with_threads_to_race(body):
@@ -88,9 +127,8 @@ class GraphOrderTest(parameterized.TestCase):
                     assert list(map(float, unchained())) == [2, 200]
             return caught.value.message
 
-        self.assertIn(
-            "is at collective 1, but rank 1 is at collective 2", str(with_threads_to_race(body))
-        )
+        messages = str(with_threads_to_race(body))
+        self.assertRegex(messages, r"is at collective (1, .* collective 2|2, .* collective 1)")
 
     @on_each_worker(["2x1", "1x2gpu"])
     def test_replicas_may_take_different_branches_of_one_cond(strategy):
@@ -133,6 +171,20 @@ class GraphOrderTest(parameterized.TestCase):
         # Both replicas have the same input, so a sum doubles it.
         expected = np.array(gradient(build(lambda x: 2 * x)))
         check_replicas(strategy, "function", lambda: gradient(build(total)), lambda _: expected)
+
+    @on_each_worker(
+        ["2x1"], tapes=TAPES, outer=WRAPPERS, inner=WRAPPERS, mode=["eager", "function"]
+    )
+    def test_gradients_by_any_tape(strategy, tapes, outer, inner, mode):
+        def gradients(sum_over_replicas):
+            def stage(x):
+                return sum_over_replicas(tf.sin(x)) * x
+
+            return tapes(lambda x: outer(inner(stage))(sum_over_replicas(x)) + x, tf.constant(0.3))
+
+        expected = layouts.evaluate(mode, lambda: gradients(lambda x: 2 * x))
+        got = layouts.evaluate(mode, lambda: strategy.run(gradients, (total,)))
+        np.testing.assert_allclose(got, expected, 1e-5)
 
     @on_each_worker(["2x1gpu", "1x2gpu"], wrapper=[function, in_a_branch, once_in_a_loop])
     def test_gradients_of_a_batch_of_packs_and_slices(strategy, wrapper):

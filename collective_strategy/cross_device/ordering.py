@@ -16,6 +16,7 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy import _tf
+from collective_strategy.cross_device import tape_functions
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.sites import Chain, Program, capture_at_call
 
@@ -144,6 +145,8 @@ class Ordering:
             function, tf.TensorSpec([], tf.resource), (self, "token"), token_from_caller
         )
         _tf.copy_handle_data(self.token(), token)
+        if tape_functions.is_backward_graph(function):
+            tape_functions.complete_later(function, token)
         return Chain(function, self._device, program, token, path)
 
     def _lane_of_caller(self) -> tf.Tensor:
@@ -205,7 +208,8 @@ def constant_path(path: tuple[int, ...] = ()) -> tf.Tensor:
 
 
 def _is_ordered_function(graph: tf.Graph) -> bool:
-    return keeps_program_order() and isinstance(graph, _tf.FuncGraph)
+    is_tf_function = isinstance(graph, _tf.FuncGraph) and graph._add_control_dependencies
+    return is_tf_function or tape_functions.is_backward_graph(graph)
 
 
 def _vector(numbers: Iterable[int], dtype: tf.DType) -> tf.Tensor:

@@ -20,6 +20,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from collective_strategy import _tf
 from collective_strategy.cross_device.library import raw_ops
 
 _TURN = "CollectiveStrategyTurn"
@@ -71,8 +72,19 @@ class Chain:
         """For the graph of a cond or a loop that is being traced."""
         self._program.subgraphs += 1
         path = self._turn([self._take_place("a subgraph"), self._program.subgraphs])
-        token, path = graph.capture(self.token), graph.capture(path)
-        return Chain(graph, self._device, self._program, token, path)
+        token = graph.capture(self._token_for(graph))
+        return Chain(graph, self._device, self._program, token, graph.capture(path))
+
+    def _token_for(self, graph: tf.Graph) -> tf.Tensor:
+        """The gradient of a cond may take the token through the branch that it differentiates.
+        TensorFlow leaves an input unfed if it comes by two routes, so we take that one too."""
+        if not isinstance(graph, _tf.CondGradientGraph):
+            return self.token
+        outside = [self.token, *(each for each, inside in self._graph.captures if inside is self.token)]
+        for each, inside in graph._forward_graph.captures:
+            if any(each is token for token in outside):
+                return inside
+        return self.token
 
     def _take_place(self, what: str) -> int:
         """A cond's op is added after all its branches are traced, so they share one place."""
@@ -89,7 +101,10 @@ class Chain:
             tf.device(None),
             tf.device(self._device),
         ):
+            earlier = [op for op in self.token.consumers() if op.type != _TURN]
             path = raw_ops.collective_strategy_turn(self.token, self._path, steps, clear)
+        if earlier:  # TensorFlow adds this edge itself, but not in a tape's backward function.
+            path.op._add_control_input(max(earlier, key=lambda op: op._id))
         never_auto_cluster(path.op)
         return path
 
