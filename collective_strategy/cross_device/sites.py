@@ -80,9 +80,9 @@ class Chain:
         TensorFlow leaves an input unfed if it comes by two routes, so we take that one too."""
         if not isinstance(graph, _tf.CondGradientGraph):
             return self.token
-        outside = [self.token, *(each for each, inside in self._graph.captures if inside is self.token)]
+        outside = [each for each, inside in self._graph.captures if inside is self.token]
         for each, inside in graph._forward_graph.captures:
-            if any(each is token for token in outside):
+            if any(each is token for token in [self.token, *outside]):
                 return inside
         return self.token
 

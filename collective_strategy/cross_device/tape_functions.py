@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from collective_strategy import _tf, patching
 
-_Function = _tf.concrete_function.ConcreteFunction
-_Pair = tuple[tf.types.experimental.AtomicFunction, _Function]
+_Pair = tuple[tf.types.experimental.AtomicFunction, tf.types.experimental.ConcreteFunction]
 
 
 def is_backward_graph(graph: tf.Graph) -> bool:
