@@ -14,6 +14,12 @@ Dataset = tf.data.Dataset
 Policy = tf.data.experimental.AutoShardPolicy
 
 
+class Sentence(tf.experimental.BatchableExtensionType):
+    number: tf.Tensor
+    words: tf.RaggedTensor
+    language: str
+
+
 def with_policy(dataset, policy):
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = policy
@@ -149,6 +155,21 @@ class SharedBatchTest(parameterized.TestCase):
 
         rows = strategy.gather(strategy.run(describe, batch), 0).numpy()
         assert sorted(rows) == [b"a11", b"b22", b"c33", b"d44", b"e55"]
+
+    @on_each_worker(shuffled=[False, True])
+    def test_extension_types_are_split_like_their_fields(strategy, shuffled):
+        dataset = Dataset.range(1, 8).shuffle(7 if shuffled else 1).batch(4)
+        dataset = dataset.map(lambda number: Sentence(number, tf.ragged.range(number), "Welsh"))
+
+        def describe(sentences):
+            assert sentences.language == "Welsh"
+            return sentences.number * 10 + sentences.words.row_lengths()
+
+        rows = [
+            strategy.gather(strategy.run(describe, (batch,)), 0).numpy()
+            for batch in strategy.experimental_distribute_dataset(dataset)
+        ]
+        assert sorted(np.concatenate(rows)) == [11, 22, 33, 44, 55, 66, 77]
 
     @on_each_worker(["1x2"])
     def test_element_spec_and_unbatched_input(strategy):

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from collective_strategy.cross_device.library import raw_ops
 
-_BATCHED = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)
+_BATCHED = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor, tf.experimental.BatchableExtensionType)
 
 
 def require_batches(dataset: tf.data.Dataset, num_replicas: int) -> None:
@@ -37,6 +37,8 @@ def split_batch(batch: Any, replicas: Iterable[Any], num_replicas: int) -> tuple
 
 
 def _length(tensor: Any) -> tf.Tensor:
+    if isinstance(tensor, tf.experimental.BatchableExtensionType):
+        return count_rows(_encode(tensor))
     if isinstance(tensor, tf.RaggedTensor):
         return tensor.nrows(tf.int64)
     return tf.shape(tensor, tf.int64)[0]
@@ -45,6 +47,10 @@ def _length(tensor: Any) -> tf.Tensor:
 def _rows(tensor: Any, replica: Any, num_replicas: int) -> Any:
     if not isinstance(tensor, _BATCHED):
         return tensor
+    if isinstance(tensor, tf.experimental.BatchableExtensionType):
+        [fields] = split_batch(_encode(tensor), [replica], num_replicas)
+        spec = tf.type_spec_from_value(tensor)._unbatch()._batch(None)
+        return spec.__batch_encoder__.decode(spec, fields)
     index = tf.cast(replica, tf.int64)
     if isinstance(tensor, tf.Tensor):
         rows = raw_ops.collective_strategy_batch_part(tensor, index, group_size=num_replicas)
@@ -53,6 +59,12 @@ def _rows(tensor: Any, replica: Any, num_replicas: int) -> Any:
     if tensor.shape.rank and not isinstance(tensor, tf.RaggedTensor):
         rows.set_shape([_known_count(tensor.shape[0], replica, num_replicas), *tensor.shape[1:]])
     return rows
+
+
+def _encode(value: tf.experimental.BatchableExtensionType) -> object:
+    """A structure of tensors whose first axes are the value's rows."""
+    spec = tf.type_spec_from_value(value)
+    return spec.__batch_encoder__.encode(spec, value, minimum_rank=1)
 
 
 def _known_count(length: int | None, replica: Any, num_replicas: int) -> int | None:
