@@ -59,10 +59,15 @@ class NativeSuiteTest(parameterized.TestCase):
             self.assertNotRegex(result.stdout, r"(?i)nccl.*\n  skipped")
 
     @parameterized.named_parameters(
-        ("for_the_inputs", "BroadcastsFromEveryRoot/nccl-threads/2", "1"),
-        ("for_a_new_output", "AllToAllTakesUnevenSplits/nccl-threads/2", "4"),
+        ("for_the_inputs", "BroadcastsFromEveryRoot", "NCCL after a copy HtoD"),
+        ("for_the_result", "BroadcastsFromEveryRoot", "a copy DtoH after NCCL"),
+        ("with_a_new_output", "AllToAllTakesUnevenSplits", "a copy DtoD after"),
     )
-    def test_fails_without_the_event_wait(self, test, number):
-        result = run_native("thread", test, DROP_WAIT=number)
-        self.assertNotEqual(result.returncode, 0)
-        self.assertIn("nothing orders", result.stderr)
+    def test_fails_without_the_wait(self, test, race):
+        """The first waits are those of the set-up, so each is dropped in turn."""
+        results = (
+            run_native("thread", f"{test}/nccl-threads/2", DROP_WAIT=number)
+            for number in range(1, 60)
+        )
+        failure = f"nothing orders {race}"
+        self.assertTrue(any(each.returncode and failure in each.stderr for each in results))

@@ -125,7 +125,9 @@ class TableTest(parameterized.TestCase):
         strategy.run(
             lambda: table.scatter_sub(tf.IndexedSlices(np.ones((2, 2)), [0, replica_id()]))
         )
-        np.testing.assert_equal(table.numpy(), start + np.array([[-5, -1, -1, -1, 0, 0, 2]]).T)
+        change = {2: [-3, -1, 0, 0, 0, 0, 2], 4: [-5, -1, -1, -1, 0, 0, 2]}
+        expected = start + np.array([change[strategy.num_replicas_in_sync]]).T
+        np.testing.assert_equal(table.numpy(), expected)
         np.testing.assert_equal(tf.nn.embedding_lookup(other, [6, 0]).numpy(), start[[6, 0]])
         with pytest.raises(ValueError, match=r"cannot take a value of shape \(6, 2\)"):
             table.assign(start[1:])

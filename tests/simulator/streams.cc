@@ -6,6 +6,7 @@
 #include <list>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "tests/simulator/memory.h"
 #include "tests/simulator/report.h"
