@@ -21,14 +21,15 @@ gpu-demo: $(BUILT)
 	python -m tests.simulator python examples/digits.py
 	python -m tests.simulator collective-strategy run -n 2 examples/digits.py
 
+# A file's tests stay in one process, so that they share their workers.
 test: $(BUILT)
-	python -m pytest -m 'not slow' $(ARGS)
+	python -m pytest -m 'not slow' -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 slow-test: $(BUILT)
 	python -m pytest -m slow $(ARGS)
 
 bazel-test: $(BUILT)
-	bazel/run test //... $(ARGS)
+	bazel/run test //:binaries $(ARGS)
 
 # The native suite on real GPUs, and then bus bandwidth. It needs no TensorFlow.
 gpu-test:

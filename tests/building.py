@@ -1,5 +1,6 @@
 """Builds the C++ tests and the simulator with CMake."""
 
+import fcntl
 import functools
 import importlib.util
 import os
@@ -25,10 +26,13 @@ def build(sanitizer, target, prefix=()):
         "TENSORFLOW_DIR": "" if sanitizer else package_folder("tensorflow"),
     }
     defines = [f"-D{name}={value}" for name, value in settings.items()]
-    for command in (
-        ["-S", ROOT, "-B", tree, "-G", "Ninja", *defines],
-        ["--build", tree, "--target", target, "--parallel", len(os.sched_getaffinity(0))],
-    ):
-        result = run(*prefix, "cmake", *command, timeout=3000)
-        assert result.returncode == 0, result.stdout + result.stderr
+    tree.mkdir(parents=True, exist_ok=True)
+    with open(tree / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Several test processes may want the same build.
+        for command in (
+            ["-S", ROOT, "-B", tree, "-G", "Ninja", *defines],
+            ["--build", tree, "--target", target, "--parallel", len(os.sched_getaffinity(0))],
+        ):
+            result = run(*prefix, "cmake", *command, timeout=3000)
+            assert result.returncode == 0, result.stdout + result.stderr
     return tree / "tests"

@@ -35,7 +35,9 @@ class MismatchTest(parameterized.TestCase):
 
             with pytest.raises(tf.errors.InvalidArgumentError, match=message):
                 evaluate(mode, lambda step=step: strategy.run(step) or [])
-        check_replicas(strategy, mode, lambda: total(1.0), lambda _: [strategy.num_replicas_in_sync])
+        check_replicas(
+            strategy, mode, lambda: total(1.0), lambda _: [strategy.num_replicas_in_sync]
+        )
 
     @on_each_worker(["2x1", "2x2"])
     def test_an_exchange_from_python_fails_as_an_op_does(strategy):

@@ -98,6 +98,18 @@ def tape_around_a_function(of, x):
 TAPES = (one_tape, persistent_tape, two_tapes, second_order, tape_around_a_function)
 
 
+def check_gradients(strategy, tapes, wrapper, mode):
+    def gradients(sum_over_replicas):
+        def stage(x):
+            return sum_over_replicas(tf.sin(x)) * x
+
+        return tapes(lambda x: wrapper(stage)(sum_over_replicas(x)) + x, tf.constant(0.3))
+
+    expected = layouts.evaluate(mode, lambda: gradients(lambda x: 2 * x))
+    got = layouts.evaluate(mode, lambda: strategy.run(gradients, (total,)))
+    np.testing.assert_allclose(got, expected, 1e-5)
+
+
 def with_threads_to_race(body):
     return layouts.run("2x1", body, TF_NUM_INTEROP_THREADS="4")
 
@@ -172,19 +184,9 @@ class GraphOrderTest(parameterized.TestCase):
         expected = np.array(gradient(build(lambda x: 2 * x)))
         check_replicas(strategy, "function", lambda: gradient(build(total)), lambda _: expected)
 
-    @on_each_worker(
-        ["2x1"], tapes=TAPES, outer=WRAPPERS, inner=WRAPPERS, mode=["eager", "function"]
-    )
-    def test_gradients_by_any_tape(strategy, tapes, outer, inner, mode):
-        def gradients(sum_over_replicas):
-            def stage(x):
-                return sum_over_replicas(tf.sin(x)) * x
-
-            return tapes(lambda x: outer(inner(stage))(sum_over_replicas(x)) + x, tf.constant(0.3))
-
-        expected = layouts.evaluate(mode, lambda: gradients(lambda x: 2 * x))
-        got = layouts.evaluate(mode, lambda: strategy.run(gradients, (total,)))
-        np.testing.assert_allclose(got, expected, 1e-5)
+    @on_each_worker(["2x1"], tapes=TAPES, wrapper=WRAPPERS, mode=["eager", "function"])
+    def test_gradients_by_any_tape(strategy, tapes, wrapper, mode):
+        check_gradients(strategy, tapes, wrapper, mode)
 
     @on_each_worker(["2x1gpu", "1x2gpu"], wrapper=[function, in_a_branch, once_in_a_loop])
     def test_gradients_of_a_batch_of_packs_and_slices(strategy, wrapper):
@@ -204,3 +206,12 @@ class GraphOrderTest(parameterized.TestCase):
             return y, tape.gradient(y, x)
 
         check_replicas(strategy, "function", step, lambda r: [9, 2 * (3 + r + 1)])
+
+
+@pytest.mark.slow
+class NestedGradientsTest(parameterized.TestCase):
+    @on_each_worker(
+        ["2x1"], tapes=TAPES, outer=WRAPPERS[1:], inner=WRAPPERS[1:], mode=["eager", "function"]
+    )
+    def test_by_any_tape(strategy, tapes, outer, inner, mode):
+        check_gradients(strategy, tapes, lambda body: outer(inner(body)), mode)

@@ -38,12 +38,12 @@ def run_native(sanitizer, *arguments, **settings):
     return run(*prefix, folder / "native/native_tests", *arguments, env=env, timeout=600)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 class NativeSuiteTest(parameterized.TestCase):
     def test_passes_under_thread_sanitizer(self):
         self.assert_passes()
 
-    @pytest.mark.slow
     def test_passes_under_address_sanitizer(self):
         self.assert_passes()
 
