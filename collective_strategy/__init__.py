@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from collective_strategy.logs import ParityWarning
+
 if TYPE_CHECKING:
     from collective_strategy.strategy import CollectiveStrategy
 
-__all__ = ["CollectiveStrategy"]
+__all__ = ["CollectiveStrategy", "ParityWarning"]
 
 
 def __getattr__(name: str) -> Any:

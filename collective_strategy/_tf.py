@@ -25,12 +25,15 @@ from tensorflow.python.distribute.collective_util import Options
 from tensorflow.python.distribute.v1 import input_lib as input_lib_v1
 from tensorflow.python.eager import context, record
 from tensorflow.python.eager.polymorphic_function import concrete_function
+from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.op_callbacks import add_op_callback
 from tensorflow.python.framework.random_seed import _graph_to_seed_dict as op_seeds_by_graph
+from tensorflow.python.framework.tensor_util import try_evaluate_constant
 from tensorflow.python.ops import gen_resource_variable_ops, gen_state_ops, resource_variable_ops
 from tensorflow.python.ops.cond_v2 import _CondGradFuncGraph as CondGradientGraph
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext as in_xla_context
+from tensorflow.python.ops.control_flow_util_v2 import get_func_graph
 from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph, WhileCondFuncGraph
 from tensorflow.python.ops.handle_data_util import copy_handle_data
 from tensorflow.python.ops.resource_variable_ops import (
@@ -73,15 +76,18 @@ __all__ = [
     "distribute_utils",
     "gen_resource_variable_ops",
     "gen_state_ops",
+    "get_func_graph",
     "in_save_context",
     "in_xla_context",
     "input_lib",
     "input_lib_v1",
     "mirrored_run",
+    "op_def_registry",
     "op_seeds_by_graph",
     "record",
     "register_dispatchable_type",
     "resource_variable_ops",
+    "try_evaluate_constant",
     "values",
     "values_util",
     "variable_accessed",

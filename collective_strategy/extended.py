@@ -1,8 +1,11 @@
 """The StrategyExtended behind CollectiveStrategy."""
 
+import contextlib
+import functools
+import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -10,8 +13,10 @@ from collective_strategy import _tf, replica, variables
 from collective_strategy import input as distributed_input
 from collective_strategy.cluster import Cluster
 from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.cross_device.alone import LoneOps
 
 _Function = Callable[..., Any]
+_Result = TypeVar("_Result")
 
 
 # The v1 class is tf.distribute.StrategyExtended plus methods that TensorFlow itself still calls.
@@ -30,12 +35,39 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         cluster_resolver: tf.distribute.cluster_resolver.ClusterResolver,
     ) -> None:
         super().__init__(strategy)
-        self.cross_device_ops = cross_device_ops
+        self.job_ops = cross_device_ops  # Those of all replicas, also while a thread is `alone`.
+        self.write_count = 0  # Rises with each write to a mirrored variable.
+        self._lone_ops = LoneOps(cross_device_ops)
+        self._thread = threading.local()
         self._cluster_resolver = cluster_resolver
         self._rank = self._task_id = cluster.rank  # tf_keras names scratch files by the latter.
         self._replicated: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
 
     # Replicas
+
+    @property
+    def cross_device_ops(self) -> CollectiveCrossDeviceOps:
+        return self._lone_ops if self.is_alone else self.job_ops
+
+    @property
+    def is_alone(self) -> bool:
+        return getattr(self._thread, "is_alone", False)
+
+    @contextlib.contextmanager
+    def alone(self, is_alone: bool = True) -> Iterator[None]:
+        """Makes this thread see one replica, the worker's first. Collectives then send nothing, and
+        only the first copy of a variable is read or written."""
+        previous, self._thread.is_alone = self.is_alone, is_alone
+        try:
+            yield
+        finally:
+            self._thread.is_alone = previous
+
+    def call_on_first_replica(self, fn: Callable[[], _Result]) -> _Result:
+        """For a thread that is `alone`. Unlike `run`, it leaves the device and the result as is."""
+        strategy = self._container_strategy()
+        with strategy.scope(), replica.CollectiveReplicaContext(strategy, 0):
+            return fn()
 
     @property
     def worker_devices(self) -> tuple[str, ...]:
@@ -159,7 +191,10 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         return variables.create_variable(self._container_strategy(), next_creator, **kwargs)
 
     def _validate_colocate_with_variable(self, colocate_with_variable: Any) -> None:
-        _tf.distribute_utils.validate_colocate_distributed_variable(colocate_with_variable, self)
+        if not self.is_alone:
+            _tf.distribute_utils.validate_colocate_distributed_variable(
+                colocate_with_variable, self
+            )
 
     def value_container(self, value: Any) -> Any:
         return _tf.distribute_utils.value_container(value)
@@ -197,7 +232,11 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     def _on_own_copy(self, var: Any, fn: _Function) -> _Function:
         var = self.value_container(var)
-        if not isinstance(var, variables.LikePlainVariable):
+        if isinstance(var, variables.MirroredVariable):
+            var.note_write()
+        elif self.is_alone and not isinstance(var, variables.LikePlainVariable):
+            return functools.partial(fn, var)
+        elif not isinstance(var, variables.LikePlainVariable):
             raise ValueError(
                 f"Only a variable made in strategy.scope() can be updated, not {var!r}."
             )

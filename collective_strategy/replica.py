@@ -39,24 +39,6 @@ def call_for_each_replica(
     return _tf.mirrored_run._call_for_each_replica(strategy, on_replica_thread, args, kwargs)
 
 
-def scale_gradient(tensor: Value, factor: tf.Tensor, value: tf.Tensor | None = None) -> Value:
-    """Returns `tensor`, or `value` in its place, with the gradient multiplied by `factor`."""
-    if not (isinstance(tensor, tf.Tensor) and tensor.dtype.is_floating):
-        return tensor
-
-    @tf.custom_gradient
-    def scaled(_: tf.Tensor, result: tf.Tensor, by: tf.Tensor) -> Any:
-        return tf.identity(result), lambda dy: (
-            tf.math.multiply_no_nan(tf.convert_to_tensor(dy), by),
-            None,
-            None,
-        )
-
-    return scaled(
-        tensor, tf.stop_gradient(tensor if value is None else value), tf.cast(factor, tensor.dtype)
-    )
-
-
 class CollectiveReplicaContext(tf.distribute.ReplicaContext):
     def __init__(
         self,
@@ -67,10 +49,7 @@ class CollectiveReplicaContext(tf.distribute.ReplicaContext):
         self._cross_device_ops = strategy.extended.cross_device_ops
         self.launcher = self._cross_device_ops.launchers[index]
         super().__init__(strategy, self.launcher.rank)
-        # The Keras step in progress. Its gradients will be weighted by its `share`.
-        self.step: Any = None
         self.updates_agree = False  # Set while all replicas are known to assign the same values.
-        self.local_writes = 0  # To sync-on-read variables.
         # Each saves Python state that the other local replicas overwrite, and returns its restorer.
         self.before_pause: dict[int, Callable[[], Callable[[], None]]] = {}
         self._runner_context = runner_context
@@ -205,13 +184,7 @@ class CollectiveReplicaContext(tf.distribute.ReplicaContext):
         _tf.distribute_lib.require_replica_context(self)
         leaves = tf.nest.flatten(structure)
         present = [as_value(leaf, self.launcher.device) for leaf in leaves if leaf is not None]
-        # All replicas' gradients meet in a collective, so there they must be weighted alike.
-        crosses = self.step and not self.updates_agree and _tf.record.could_possibly_record()
-        if crosses:
-            share = self.step.share
-            present = [scale_gradient(each, tf.math.reciprocal_no_nan(share)) for each in present]
-        results = transform(present)
-        remaining = iter([scale_gradient(each, share) for each in results] if crosses else results)
+        remaining = iter(transform(present))
         return tf.nest.pack_sequence_as(
             structure, [None if leaf is None else next(remaining) for leaf in leaves]
         )

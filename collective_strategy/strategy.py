@@ -91,6 +91,8 @@ class CollectiveStrategy(tf.distribute.Strategy):
             tf.train.ClusterSpec(dict(cluster.jobs)), "", cluster.task_type, cluster.task_id
         )
         super().__init__(CollectiveExtended(self, ops, cluster, cluster_resolver))
+        if ops.num_replicas > 1:
+            keras.calls.strategies.add(self)
 
     @property
     def rank(self) -> int:

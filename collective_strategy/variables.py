@@ -24,7 +24,7 @@ def create_variable(
     def create_copies(**kwargs: Any) -> list[tf.Variable]:
         initial_values = functools.cache(functools.partial(_initial_values, strategy, dict(kwargs)))
         copies: list[tf.Variable] = []
-        for index, device in enumerate(strategy.extended.worker_devices):
+        for index, device in enumerate(strategy.extended.job_ops.devices):
             kwargs["initial_value"] = lambda index=index: initial_values()[index]
             if copies:
                 # The final slash keeps the current name scope out of it.
@@ -33,13 +33,42 @@ def create_variable(
                 copies.append(next_creator(**kwargs))
         return copies
 
+    return _join_copies(strategy, create_copies, **kwargs)
+
+
+def adopt_variable(strategy: tf.distribute.Strategy, variable: tf.Variable) -> tf.Variable:
+    """Gives a variable from outside the scope a copy on each other local device.
+
+    It stays the first copy, so whatever refers to it sees the training. No value is sent.
+    """
+    first = variable.values[0] if isinstance(variable, LikePlainVariable) else variable
+    names = ("trainable", "synchronization", "aggregation", "constraint", "shape")
+    kwargs = {name: getattr(first, name) for name in names}
+    with tf.init_scope():
+        value, copies = first.read_value(), [first]
+        for index, device in enumerate(strategy.extended.job_ops.devices[1:], 1):
+            with tf.device(device):
+                name = f"{first.name.split(':')[0]}/replica_{index}/"
+                copies.append(_tf.ResourceVariable(value, name=name, **kwargs))
+        adopted = _join_copies(strategy, lambda **_: copies, **kwargs)
+        adopted.awaits_first_workers_value = True
+        if isinstance(adopted, SyncOnReadVariable):
+            adopted.count_initial_value_once()
+    return adopted
+
+
+def _join_copies(
+    strategy: tf.distribute.Strategy, create: Callable[..., list[tf.Variable]], **kwargs: object
+) -> tf.Variable:
     classes = {
         tf.VariableSynchronization.ON_WRITE: MirroredVariable,
         tf.VariableSynchronization.ON_READ: SyncOnReadVariable,
     }
-    return _tf.distribute_utils.create_mirrored_variable(
-        strategy, create_copies, classes, {}, **kwargs
+    variable = _tf.distribute_utils.create_mirrored_variable(
+        strategy, create, classes, {}, **kwargs
     )
+    variable.awaits_first_workers_value = strategy.extended.is_alone
+    return variable
 
 
 def _initial_values(strategy: tf.distribute.Strategy, kwargs: dict[str, Any]) -> list[tf.Tensor]:
@@ -60,13 +89,17 @@ def _initial_values(strategy: tf.distribute.Strategy, kwargs: dict[str, Any]) ->
 
     def share() -> list[tf.Tensor]:
         tensor = tf.convert_to_tensor(value, kwargs.get("dtype"), name="initial_value")
-        ops = strategy.extended.cross_device_ops
-        if _tf.in_save_context():  # Scratch copies, which one worker may be making alone.
+        ops = strategy.extended.job_ops
+        # While saving, these are scratch copies, which one worker may be making by itself.
+        if _tf.in_save_context() or strategy.extended.is_alone:
             return [tensor] * len(ops.devices)
         # A v1 graph would otherwise tie all these ops to the first copy's device.
         graph = tf.compat.v1.get_default_graph()
         with graph._attr_scope(dict.fromkeys({"_class"} & set(graph._attr_scope_map))):
-            return ops.from_first_worker(tensor, "a new variable")
+            try:
+                return ops.from_first_worker(tensor, "a new variable")
+            except tf.errors.InvalidArgumentError as error:
+                raise as_model_mismatch(error) from None
 
     if (
         any(tf.is_symbolic_tensor(leaf) for leaf in tf.nest.flatten(value))
@@ -75,6 +108,15 @@ def _initial_values(strategy: tf.distribute.Strategy, kwargs: dict[str, Any]) ->
         return share()
     with tf.init_scope():
         return share()
+
+
+class ModelMismatchError(tf.errors.InvalidArgumentError, ValueError):
+    """The workers' collectives did not match while they were setting up a model."""
+
+
+def as_model_mismatch(error: tf.errors.InvalidArgumentError) -> ModelMismatchError:
+    message = f"{error.message} All workers must build the same model, and make the same calls."
+    return ModelMismatchError(None, None, message)
 
 
 class _TraceByIdentity(_tf.values.DistributedVariableTraceType):
@@ -90,6 +132,8 @@ class LikePlainVariable:
 
     numpy: Callable[[], Any]
     values: tuple[tf.Variable, ...]
+    distribute_strategy: tf.distribute.Strategy
+    awaits_first_workers_value = False  # It was made by a thread that was alone.
 
     def copy_to_update(self, index: int) -> Any:
         return self.values[index]
@@ -110,6 +154,23 @@ class LikePlainVariable:
 class MirroredVariable(LikePlainVariable, _tf.values.MirroredVariable):
     """The same on every replica. Updates from replicas are aggregated first."""
 
+    # The strategy's `write_count` at the last write, and at the last that went into a function.
+    written_at = traced_at = 0
+
+    def note_write(self) -> None:
+        """So that `fit` knows which copies to compare."""
+        extended = self.distribute_strategy.extended
+        if extended.is_alone and not tf.executing_eagerly():  # A step, which all workers will run.
+            return
+        extended.write_count += 1
+        self.written_at = extended.write_count
+        if not tf.executing_eagerly():
+            self.traced_at = extended.write_count
+
+    def _gather_saveables_for_checkpoint(self) -> dict[str, object]:
+        self.note_write()  # A restore assigns to the copies directly.
+        return super()._gather_saveables_for_checkpoint()
+
     def sparse_read(self, indices: Any, name: str | None = None) -> tf.Tensor:
         return self._get_on_device_or_primary().sparse_read(indices, name)
 
@@ -121,6 +182,7 @@ class MirroredVariable(LikePlainVariable, _tf.values.MirroredVariable):
         alike = context.updates_agree or context.num_replicas_in_sync == 1
         if self.aggregation != _Aggregation.NONE and not alike:
             value = self._aggregate(value)
+        self.note_write()
         return update_fn(self._get_on_device_or_primary(), value, **kwargs)
 
     def _aggregate(self, value: Any) -> Any:
@@ -167,8 +229,25 @@ _look_up_in_own_copy(tf.compat.v1.nn.embedding_lookup_sparse, "sp_ids", tf.Spars
 class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
     """Each replica has its own value. A read from outside the replicas is a collective."""
 
+    _is_as_created = True
+
+    def count_initial_value_once(self) -> None:
+        """Each copy starts with the whole initial value, so their sum is not one device's."""
+        if self._is_as_created:
+            with self.distribute_strategy.extended.alone(False):
+                self._assign_whole(self._primary.read_value())
+
+    def keep_only_first_copy(self) -> None:
+        """After each worker has put the whole value into its first copy."""
+        self._is_as_created = False
+        is_sum = self.aggregation == _Aggregation.SUM
+        first = self.distribute_strategy.extended.job_ops.first_replica
+        value = self._primary.read_value()
+        for rank, copy in enumerate(self.values, first):
+            copy.assign(tf.zeros_like(value) if is_sum and rank else value)
+
     def _update_replica(self, update_fn: Callable[..., Any], value: Any, **kwargs: Any) -> Any:
-        tf.distribute.get_replica_context().local_writes += 1
+        self._is_as_created &= self.distribute_strategy.extended.is_alone
         return super()._update_replica(update_fn, value, **kwargs)
 
     def value(self) -> tf.Tensor:
@@ -178,6 +257,8 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
 
     def _get_cross_replica(self) -> Any:
         ops = self.distribute_strategy.extended.cross_device_ops
+        if self.distribute_strategy.extended.is_alone:
+            return self._primary.read_value()
         if ops.launchers[0].has_ended and _is_writing_checkpoint():
             return self._read_after_fault()
         if self.aggregation != _Aggregation.ONLY_FIRST_REPLICA:
@@ -206,10 +287,9 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
     def _assign_whole(self, value: Any) -> Any:
         """Makes a read return `value`, also where a sum of integers does not divide evenly."""
         value = tf.convert_to_tensor(value, self.dtype)
-        first = self.distribute_strategy.extended.cross_device_ops.first_replica
-        count = self.distribute_strategy.num_replicas_in_sync
-        updates = []
-        for replica, copy in enumerate(self.values, first):
+        ops, updates = self.distribute_strategy.extended.cross_device_ops, []
+        count, self._is_as_created = ops.num_replicas, False
+        for replica, copy in enumerate(self.values[: len(ops.devices)], ops.first_replica):
             with tf.device(copy.device):
                 summed = self.aggregation == _Aggregation.SUM
                 updates.append(copy.assign(_share(value, replica, count) if summed else value))

@@ -159,14 +159,13 @@ class CollectiveReplicaLauncher:
     ) -> list[Value]:
         """Reduces dense tensors in packs, and IndexedSlices by gathering their rows."""
         timeout = (options and options.timeout_seconds) or 0
-        bytes_per_pack = (options and options.bytes_per_pack) or self._bytes_per_pack
         results = list(values)
         sparse = [i for i, value in enumerate(values) if isinstance(value, tf.IndexedSlices)]
         dense = sorted(set(range(len(values))) - set(sparse))
         # The label makes batches of different lengths fail at their first pack, not their last.
         batch = f"{reduction.upper()} of {len(values)} tensor(s)"
 
-        packs = packing.plan_packs([values[i] for i in dense], bytes_per_pack)
+        packs = packing.plan_packs([values[i] for i in dense], self.bytes_per_pack(options))
         packs = [[dense[i] for i in pack] for pack in packs]
         divides = integer_mean_is_float and reduction == "mean"
         summed = {i for i in dense if divides and values[i].dtype.is_integer}
@@ -186,7 +185,7 @@ class CollectiveReplicaLauncher:
                 if reduction == "mean":  # Before the gather, there are fewer rows to divide.
                     own = tf.IndexedSlices(self.divide(own.values), own.indices, own.dense_shape)
                 calls += _gathers_of(own, f"{batch}, slices of number {index}")
-            outputs = iter(self._make_calls(calls, timeout))
+            outputs = iter(self.make_calls(calls, timeout))
             for pack in packs:
                 for index, tensor in zip(pack, next(outputs), strict=True):
                     results[index] = self.divide(tensor) if index in summed else tensor
@@ -195,7 +194,11 @@ class CollectiveReplicaLauncher:
                 results[index] = tf.IndexedSlices(rows, indices, values[index].dense_shape)
         return results
 
-    def _make_calls(self, calls: Sequence[batches.Call], timeout: float) -> list[list[tf.Tensor]]:
+    def bytes_per_pack(self, options: _tf.Options | None) -> int:
+        return (options and options.bytes_per_pack) or self._bytes_per_pack
+
+    def make_calls(self, calls: Sequence[batches.Call], timeout: float) -> list[list[tf.Tensor]]:
+        """Returns each call's results. On NCCL they overlap the work that later ones wait for."""
         can_overlap = self._on_gpu and len(calls) > 1 and self._ordering.chain() is not None
         if can_overlap and all(map(self._goes_to_nccl, calls)):
             return batches.start_then_await(self._launch, calls, timeout)
@@ -221,7 +224,7 @@ class CollectiveReplicaLauncher:
         self, slices: tf.IndexedSlices, label: str = "", timeout: float = 0
     ) -> tf.IndexedSlices:
         """Keeps repeated rows apart, as one device would: Adam tells the difference."""
-        [rows], [indices] = self._make_calls(_gathers_of(slices, label), timeout)
+        [rows], [indices] = self.make_calls(_gathers_of(slices, label), timeout)
         return tf.IndexedSlices(rows, indices, slices.dense_shape)
 
     @property

@@ -36,6 +36,7 @@ class CollectiveCrossDeviceOps(tf.distribute.CrossDeviceOps):
         self.transport = communicators[0].transport
         self.options = options
         self.recipe = Recipe()  # For the gradients that optimizers are given.
+        self.has_reported_drift = False
         self.launchers = [
             CollectiveReplicaLauncher(communicator, device, len(devices))
             for communicator, device in zip(communicators, devices, strict=True)

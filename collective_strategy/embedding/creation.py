@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from collective_strategy import partition
 from collective_strategy.embedding.piecewise import Piecewise
 from collective_strategy.embedding.routing import Layout
 from collective_strategy.embedding.table import ShardedTable
@@ -16,9 +17,13 @@ def create_table(
     strategy: Any, initial_value: Any, name: str, shape: Any, dtype: Any, trainable: bool
 ) -> ShardedTable:
     """`initial_value` is the whole table, or a function that makes it. Rank 0's counts."""
-    layout = Layout(name, tuple(shape), tf.as_dtype(dtype), strategy.num_replicas_in_sync)
+    layout = Layout(name, tuple(shape), tf.as_dtype(dtype), strategy.extended.job_ops.num_replicas)
     task = f"making a table {layout.dtype.name}{list(layout.shape)}"
-    with tf.init_scope(), Team.working(strategy, task) as team:
+    with (
+        partition.with_all_replicas(strategy),
+        tf.init_scope(),
+        Team.working(strategy, task) as team,
+    ):
         source, suppliers, fill = _plan(team, layout, initial_value)
         table = ShardedTable(strategy, layout, fill, trainable)
         if suppliers:
@@ -39,12 +44,12 @@ def _plan(team: Team, layout: Layout, value: Any) -> tuple[Callable[[range], Any
     rest = layout.shape[1:]
     if takes_partitions(value):
 
-        def partition(block: range) -> tf.Tensor:
+        def part_of(block: range) -> tf.Tensor:
             shape, offset = (len(block), *rest), (block.start, *[0] * len(rest))
             part = value(partition_shape=shape, partition_offset=offset)
             return _checked(tf.convert_to_tensor(part, layout.dtype), shape, layout)
 
-        return partition, range(team.size), 0
+        return part_of, range(team.size), 0
     if len(layout.blocks()) > 1 and (callable(value) or isinstance(value, Piecewise)):
         value = _pieces(value, layout)
         if value.is_traced:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy import _tf, partition
+from collective_strategy.embedding import in_steps
 from collective_strategy.embedding.table import ShardedTable
 
 _OnRows = Callable[[tf.Tensor], tf.Tensor]
@@ -34,7 +35,11 @@ def penalty(table: ShardedTable, regularizer: _OnRows) -> tf.Tensor:
         return regularizer(table.read_value())
     table.regularizer_in_loss = regularizer
     with _tf.record.stop_recording():
-        if context := table.replica_context():
+        if partition.strategy_in_step():
+            total = in_steps.sum_over_shards(
+                lambda: regularizer(table.own_shard().value()), table.dtype
+            )
+        elif context := table.replica_context():
             total = context.all_reduce("SUM", regularizer(table.own_shard().value()))
         else:
             parts = _tf.values.PerReplica([regularizer(shard.value()) for shard in table.values])

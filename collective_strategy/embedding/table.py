@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -10,10 +11,10 @@ from typing import Any, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy import _tf, partition
 from collective_strategy.cross_device import ordering
 from collective_strategy.cross_device.library import raw_ops
-from collective_strategy.embedding import routing
+from collective_strategy.embedding import in_steps, routing
 from collective_strategy.embedding.team import Team
 from collective_strategy.replica import CollectiveReplicaContext
 from collective_strategy.variables import LikePlainVariable
@@ -136,16 +137,22 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         if _tf.in_save_context():
             return self._exported.sparse_read(ids, name)
         ids = tf.cast(ids, tf.int64)
-        if context := self.replica_context():
+        if self.replica_context():
             self._merging_lookups.add(merged)
-            shard = self.own_shard()
             with _tf.record.stop_recording():
-                rows = context.launch(
-                    lambda each, own: routing.fetch(each, self.layout, shard, own, True), ids
+                in_step = partition.strategy_in_step()
+                rows = (
+                    in_steps.fetch(self._fetch, self.layout, ids) if in_step else self._fetch(ids)
                 )
         else:
             rows = self.fetch_for_worker(ids, distinct=True)
         return self.as_rows_at(ids, rows)
+
+    def _fetch(self, ids: tf.Tensor) -> tf.Tensor:
+        shard = self.own_shard()
+        return tf.distribute.get_replica_context().launch(
+            lambda each, own: routing.fetch(each, self.layout, shard, own, True), ids
+        )
 
     def as_rows_at(self, ids: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Returns `rows`, with a gradient that is the table's at `ids`."""
@@ -270,6 +277,10 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         context, shard = self.replica_context(), self.own_shard()
         if self._rows_in_view() is ALL_OWN_ROWS:
             getattr(shard, method)(delta)
+        elif partition.strategy_in_step():
+            in_steps.scatter(
+                functools.partial(self._scatter, method), tf.IndexedSlices(values, ids)
+            )
         elif context:
             adds = method in ("scatter_add", "scatter_sub")
             rows, [values] = context.launch(

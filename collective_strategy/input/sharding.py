@@ -22,7 +22,8 @@ def with_policy(dataset: tf.data.Dataset, policy: Policy) -> tf.data.Dataset:
 
 def own_data(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
     """The batches that this worker alone reads, or None if all workers share every batch."""
-    policy = policy_of(dataset) if strategy.num_workers > 1 else Policy.DATA
+    ops = strategy.extended.cross_device_ops
+    policy = policy_of(dataset) if ops.num_workers > 1 else Policy.DATA
     if policy == Policy.DATA:
         return None
     if policy == Policy.OFF:
@@ -36,7 +37,6 @@ def own_data(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
         has_files = bool(iter(shard).get_next_as_optional().has_value())
     except (tf.errors.NotFoundError, tf.errors.InvalidArgumentError):
         has_files = False
-    ops = strategy.extended.cross_device_ops
     return shard if all(ops.from_each_worker(has_files, "sharding by file")) else None
 
 

@@ -7,8 +7,8 @@ data is sent only when the copies differ, as they do under an unseeded shuffle.
 import functools
 import types
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -35,6 +35,12 @@ _ops_by_id: "weakref.WeakValueDictionary[int, CollectiveCrossDeviceOps]" = (
 )
 
 
+class Element(NamedTuple):
+    rows: tuple[Nest, ...]  # Those of each local replica, in host memory or staged.
+    batch: Nest
+    notes: Sequence[bytes]  # One from each worker.
+
+
 def share_batches(
     ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset, to_device: bool
 ) -> "SharedBatches":
@@ -55,15 +61,14 @@ def share_staged_batches(
         return SharedBatches(ops, staged.prefetch(ahead), to_device=False)
 
 
-def share_one_batch(ops: CollectiveCrossDeviceOps, batch: Any) -> Any:
+def share_one_batch(ops: CollectiveCrossDeviceOps, batch: Nest) -> "SharedBatchIterator":
     """The same for a single eager batch, without the cost of making a dataset."""
     with tf.device(HOST):
         element = tf.experimental.Optional.from_value(_prepare(ops, batch))
     source = types.SimpleNamespace(
         element_spec=element.element_spec, get_next_as_optional=lambda: element
     )
-    iterator = SharedBatchIterator(ops, source, to_device=False)
-    return iterator.distribute(iterator.next_rows() or _out_of_range())
+    return SharedBatchIterator(ops, source, to_device=False)
 
 
 def _prepare_all(ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -73,7 +78,7 @@ def _prepare_all(ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset) -> tf.
 
 def _prepare(ops: CollectiveCrossDeviceOps, batch: Any) -> tuple[Any, ...]:
     own = _own_rows(ops, batch)
-    return (own,) if ops.num_workers == 1 else (own, batch, _fingerprint(batch))
+    return (own, batch) if ops.num_workers == 1 else (own, batch, _fingerprint(batch))
 
 
 class _Spec(tf.TypeSpec):
@@ -102,7 +107,7 @@ class _Spec(tf.TypeSpec):
 
 class _OverSource(tf.__internal__.CompositeTensor):
     """What the dataset and its iterator share. `source` is a tf.data dataset or iterator of
-    (this worker's rows,), or with several workers (those rows, the batch, its fingerprint)."""
+    this worker's rows, the whole batch, and with several workers its fingerprint."""
 
     def __init__(self, ops: CollectiveCrossDeviceOps, source: Any, to_device: bool) -> None:
         self._ops = ops
@@ -160,7 +165,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
     def get_next(self, name: str | None = None) -> Any:
         _require_outside_replica()
         if tf.executing_eagerly():
-            return self.distribute(self.next_rows() or _out_of_range())
+            return self.distribute((self.read() or _out_of_range()).rows)
         if self._ops.num_workers == 1:
             return self.distribute(self._source.get_next()[0])
         element = self.get_next_as_optional()
@@ -183,41 +188,41 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
                 lambda: tf.experimental.Optional.empty(self.element_spec),
             )
 
-    def next_rows(self) -> tuple[Any, ...] | None:
-        """Each local replica's rows, in host memory or staged, or None at the end. For eager mode,
-        where every op costs as much as a small layer."""
+    def read(self, note: bytes = b"") -> Element | None:
+        """The next batch, or None at the end. For eager mode, where every op costs as much as a
+        small layer. `note`, which has no line break, reaches the other workers at no cost."""
         with tf.device(HOST):
             own = self._source.get_next_as_optional()
             element = self._open(own) if own.has_value() else None
         self.unread = self.unread - (self.unread > 0) if element else 0
         if self._ops.num_workers == 1:
-            return element and element[0]
-        marks = self._ops.exchange_now(element[-1].numpy() if element else _END, _NEXT_BATCH)
+            return Element(*element, [note]) if element else None
+        mark = element[-1].numpy() if element else _END
+        messages = self._ops.exchange_now(note + b"\n" + mark, _NEXT_BATCH)
+        notes, marks = zip(*(each.split(b"\n", 1) for each in messages), strict=True)
         if marks[0] == _END:
             return None
-        if element and len(set(marks)) == 1:
-            return element[0]
         with tf.device(HOST):
-            return self._fetch(own)
+            rows, batch = element[:2] if element and len(set(marks)) == 1 else self._fetch(own)
+        return Element(rows, batch, notes)
 
     @functools.cached_property
     def _open(self) -> Callable[[tf.experimental.Optional], tuple[Any, ...]]:
-        """Gives an element's first and last parts. `get_value` checks every tensor against its
-        spec, which takes longer than making the batch did."""
+        """`get_value` checks every tensor against its spec, which takes longer than making the
+        batch did."""
         spec = self._source.element_spec
         if not all(isinstance(leaf, tf.TensorSpec | StagedSpec) for leaf in tf.nest.flatten(spec)):
             return lambda own: own.get_value()
-        leaves, count = tf.nest.flatten(spec, expand_composites=True), len(tf.nest.flatten(spec[0]))
+        leaves = tf.nest.flatten(spec, expand_composites=True)
         dtypes, shapes = [leaf.dtype for leaf in leaves], [None] * len(leaves)
 
-        def first_and_last(own: tf.experimental.Optional) -> tuple[Any, ...]:
+        def unchecked(own: tf.experimental.Optional) -> tuple[Any, ...]:
             tensors = tf.raw_ops.OptionalGetValue(
                 optional=own._variant_tensor, output_types=dtypes, output_shapes=shapes
             )
-            rows = tf.nest.pack_sequence_as(spec[0], tensors[:count], expand_composites=True)
-            return rows, tensors[-1]
+            return tf.nest.pack_sequence_as(spec, tensors, expand_composites=True)
 
-        return first_and_last
+        return unchecked
 
     def _agree(self, own: tf.experimental.Optional) -> tuple[tf.Tensor, Any]:
         """Returns whether rank 0 has a batch, and a function for this worker's rows of it."""
@@ -226,11 +231,12 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         same = tf.reduce_all(tf.equal(marks, marks[0]) | tf.equal(marks, ""))
 
         def rows() -> Any:
-            return tf.cond(same, lambda: own.get_value()[0], lambda: self._fetch(own))
+            return tf.cond(same, lambda: own.get_value()[0], lambda: self._fetch(own)[0])
 
         return tf.not_equal(marks[0], _END), rows
 
-    def _fetch(self, own: tf.experimental.Optional) -> Any:
+    def _fetch(self, own: tf.experimental.Optional) -> tuple[Nest, Nest]:
+        """This worker's rows of rank 0's batch, and that batch."""
         own_specs, batch_spec, _ = self._source.element_spec
         message = tf.constant("")
         if self._ops.first_replica == 0:
@@ -244,7 +250,8 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         is_staged = isinstance(own_specs[0], StagedSpec)
         if is_staged and self._ops.first_replica == 0:  # Its rows are on their GPUs already.
             with tf.control_dependencies([received]):
-                return tf.nest.map_structure(tf.identity, own.get_value()[0])
+                rows, batch, _ = own.get_value()
+                return tf.nest.map_structure(tf.identity, rows), batch
         specs = tf.nest.flatten(batch_spec, expand_composites=True)
         parts = [
             tf.ensure_shape(tf.io.parse_tensor(received[index], spec.dtype), spec.shape)
@@ -252,7 +259,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         ]
         batch = tf.nest.pack_sequence_as(batch_spec, parts, expand_composites=True)
         rows = _own_rows(self._ops, batch)
-        return tuple(map(stage, rows, self._ops.devices)) if is_staged else rows
+        return tuple(map(stage, rows, self._ops.devices)) if is_staged else rows, batch
 
     def distribute(self, rows: tuple[Any, ...]) -> Any:
         if self._to_device:

@@ -11,17 +11,26 @@ _BATCHED = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor, tf.experimental.Batchab
 
 
 def require_batches(dataset: tf.data.Dataset, num_replicas: int) -> None:
-    for spec in tf.nest.flatten(dataset.element_spec):
-        if num_replicas > 1 and isinstance(spec, tf.TensorSpec) and spec.shape.rank == 0:
-            raise ValueError(
-                f"A dataset with scalar elements cannot be split over {num_replicas} replicas. "
-                "Call its `batch` method first, with the global batch size."
-            )
+    specs = tf.nest.flatten(dataset.element_spec)
+    if num_replicas > 1 and all(map(_is_scalar, specs)):
+        raise ValueError(
+            f"A dataset with scalar elements cannot be split over {num_replicas} replicas. "
+            "Call its `batch` method first, with the global batch size."
+        )
+
+
+def _is_scalar(leaf: object) -> bool:
+    """One that comes beside the rows of a batch goes to every replica."""
+    return isinstance(leaf, tf.Tensor | tf.TensorSpec) and leaf.shape.rank == 0
+
+
+def _has_rows(leaf: object) -> bool:
+    return isinstance(leaf, _BATCHED) and not _is_scalar(leaf)
 
 
 def count_rows(batch: Any) -> tf.Tensor:
-    """Of its first tensor."""
-    return _length(next(leaf for leaf in tf.nest.flatten(batch) if isinstance(leaf, _BATCHED)))
+    """Of its first tensor that has any."""
+    return _length(next(filter(_has_rows, tf.nest.flatten(batch))))
 
 
 def split_batch(batch: Any, replicas: Iterable[Any], num_replicas: int) -> tuple[Any, ...]:
@@ -45,7 +54,7 @@ def _length(tensor: Any) -> tf.Tensor:
 
 
 def _rows(tensor: Any, replica: Any, num_replicas: int) -> Any:
-    if not isinstance(tensor, _BATCHED):
+    if not _has_rows(tensor):
         return tensor
     if isinstance(tensor, tf.experimental.BatchableExtensionType):
         [fields] = split_batch(_encode(tensor), [replica], num_replicas)

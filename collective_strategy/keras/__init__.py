@@ -7,13 +7,16 @@ import keras
 
 from collective_strategy.keras import (
     backup,
+    batch_norm,
     callbacks,
-    compiled,
+    calls,
+    differences,
     layers,
-    losses,
-    metrics,
+    legacy,
+    meetings,
     optimizers,
     saving,
+    steps,
     table_files,
     table_updates,
     tables,
@@ -23,65 +26,66 @@ from collective_strategy.patching import Hook, install
 
 _TRAINER = "keras.src.backend.tensorflow.trainer"
 _MODEL = "Trainer|TensorFlowTrainer"
-_LOSS = "keras.src.losses.loss"
 _OPTIMIZER = "keras.src.backend.tensorflow.optimizer"
 _SAVING = "keras.src.saving.saving_lib"
 _VARIABLE = "keras.src.backend.tensorflow"
 _NUMPY = "keras.src.backend.tensorflow.ops.numpy|keras.src.backend.tensorflow.numpy"
 
+# Of two hooks on one name, the later is called first.
 HOOKS = (
     Hook("keras.src.trainers.trainer", "BaseTrainer|Trainer.compile", trainer.compile_in_scope),
     Hook(
         "keras.src.trainers.trainer",
         "_uses_multi_replica_tf_distribute",
-        compiled.bars_xla,
+        steps.bars_xla,
         adds=True,
     ),
     Hook(_TRAINER, f"{_MODEL}._maybe_symbolic_build", trainer.build_optimizer),
-    Hook(_TRAINER, f"{_MODEL}._make_function", trainer.make_function),
+    Hook(_TRAINER, f"{_MODEL}._make_function", steps.make_function),
+    Hook(_TRAINER, f"{_MODEL}.make_predict_function", steps.make_predict_function),
     Hook(_TRAINER, f"{_MODEL}.predict", trainer.predict_in_order),
-    Hook(_TRAINER, f"{_MODEL}.predict_on_batch", trainer.predict_on_batch),
     Hook(_TRAINER, "TFEpochIterator.__init__", trainer.agree_on_epoch_length),
-    Hook(_TRAINER, "reduce_per_replica", trainer.combine_outputs),
-    Hook(_LOSS, "reduce_weighted_values", losses.reduce_globally),
-    Hook(_LOSS, "scale_loss_for_distribution", losses.leave_unscaled),
-    Hook(_LOSS, "unscale_loss_for_distribution", losses.leave_unscaled),
-    Hook("keras", "Layer.losses", losses.added_losses),
-    Hook("tensorflow.nn", "compute_average_loss", losses.add_up),
-    Hook("tensorflow.nn", "scale_regularization_loss", losses.add_up),
-    Hook("keras.metrics", "Mean.update_state", metrics.weigh_scalars),
+    Hook(
+        "keras.src.optimizers.base_optimizer",
+        "BaseOptimizer.__init__",
+        differences.note_learning_rate,
+    ),
     Hook(_OPTIMIZER, "TFOptimizer.apply", optimizers.reduce_first),
     Hook("keras.optimizers", "LossScaleOptimizer.apply", optimizers.reduce_first),
     Hook(_OPTIMIZER, "TFOptimizer._all_reduce_sum_gradients", optimizers.skip_second_reduction),
     Hook("keras", "Layer._clear_losses", layers.keep_tensors_apart),
     Hook("keras.random", "SeedGenerator.next", layers.offset_seed),
-    Hook("keras.layers", "BatchNormalization.call", layers.share_statistics),
-    Hook("keras.layers", "BatchNormalization._moments", layers.moments_without_nan),
+    Hook("tensorflow.random", "Generator._preprocess_key", layers.leave_key_alone),
+    Hook("keras.layers", "BatchNormalization.call", batch_norm.normalize),
+    Hook("keras.layers", "BatchNormalization._moments", batch_norm.moments_without_nan),
     Hook("keras", "Variable.sparse_read", layers.read_rows, adds=True),
     Hook("keras.callbacks", "ProgbarLogger.set_model", callbacks.silence_progress_bar),
     Hook("keras.callbacks", "CallbackList.__init__", callbacks.assign_writers),
-    Hook("keras.callbacks", "CallbackList.on_train_begin", backup.share_backup),
-    Hook("keras.callbacks", "CallbackList.on_epoch_begin", backup.follow_epoch),
     *(
         Hook(
             "keras.callbacks",
             f"CallbackList.{event}",
-            functools.partial(callbacks.stop_together, event),
+            functools.partial(meetings.meet_after, event),
         )
-        for event in callbacks.ENDINGS
+        for event in meetings.EVENTS
     ),
+    Hook("keras.callbacks", "CallbackList.on_train_begin", backup.share_backup),
+    Hook("keras.callbacks", "CallbackList.on_epoch_begin", backup.follow_epoch),
     Hook("keras.callbacks", "BackupAndRestore._save_model", backup.save_with_note),
     Hook("keras.callbacks", "BackupAndRestore._load_model", backup.load_with_note),
     Hook("keras.callbacks", "BackupAndRestore.on_train_end", backup.delete_once),
     Hook(_SAVING, "H5IOStore.close", backup.carry_note),
     Hook(_TRAINER, f"{_MODEL}.fit", backup.follow_fit),
+    *(
+        Hook(_TRAINER, f"{_MODEL}.{name}", functools.partial(calls.prepare, name))
+        for name in calls.METHODS
+    ),
     Hook(_TRAINER, f"{_MODEL}._get_metrics_result_or_logs", backup.logs_of_epoch),
     Hook(_SAVING, "save_model", saving.save_atomically),
     Hook(_SAVING, "save_weights_only", saving.save_atomically),
     Hook("keras.src.legacy.saving.legacy_h5_format", "save_model_to_hdf5", saving.save_atomically),
     Hook("keras", "Model.export", saving.save_atomically),
 )
-# One more is installed as it is needed: metrics.global_result, on the class of each metric in use.
 
 TABLE_HOOKS = (
     Hook("keras.layers", "Embedding.__init__", tables.note_scope),
@@ -112,7 +116,7 @@ TABLE_HOOKS = (
 )
 
 LEGACY_HOOKS = (
-    Hook("tf_keras.src.engine.training", "reduce_per_replica", trainer.combine_legacy_outputs),
+    Hook("tf_keras.src.engine.training", "reduce_per_replica", legacy.combine_outputs),
     Hook("tf_keras.src.optimizers.utils", "all_reduce_sum_gradients", optimizers.reduce_legacy),
 )
 

@@ -1,4 +1,4 @@
-"""Makes the workers' callbacks act as one.
+"""Lets only one worker show progress or write each file.
 
 The collectives are in the callback list and not in the callbacks, because workers may have
 different callbacks: often only the chief has those that write files.
@@ -10,21 +10,11 @@ from typing import Any
 
 import keras
 
-from collective_strategy.keras.backup import Fit, follow_ending
-from collective_strategy.keras.context import any_strategy_of, strategy_of
+from collective_strategy.keras import meetings
+from collective_strategy.keras.context import strategy_of
 from collective_strategy.keras.tables import is_sharded
 from collective_strategy.patching import Original
 
-ENDINGS = (
-    "on_train_batch_end",
-    "on_test_batch_end",
-    "on_predict_batch_end",
-    "on_epoch_end",
-    "on_train_end",
-)
-_STOP_FLAGS = ("stop_training", "stop_evaluating", "stop_predicting")
-_TERMINATED = "SIGTERM"
-_UNFIT_TO_SAVE = "swapped weights"  # SwapEMAWeights has put the averages in their place.
 _SAVERS = keras.callbacks.ModelCheckpoint, keras.callbacks.BackupAndRestore
 _PATHS = {
     keras.callbacks.ModelCheckpoint: "filepath",
@@ -72,7 +62,7 @@ def assign_writers(
             if isinstance(callback, savers) or namers[:1] in ([], [model.distribute_strategy.rank]):
                 callbacks.append(callback)
             if len(namers) == len(everyone):  # The next callback may read the file.
-                callbacks.append(_WaitForWriter(ask))
+                callbacks.append(_WaitForWriter())
     original(group, callbacks, add_history, add_progbar, model, **params)
 
 
@@ -96,33 +86,5 @@ def _target(callback: Any) -> str | None:
 
 
 class _WaitForWriter(keras.callbacks.Callback):
-    def __init__(self, ask: Callable[[Any, str], list[Any]]) -> None:
-        super().__init__()
-        self._ask = ask
-
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._ask(None, "a callback's file")
-
-
-def stop_together(event: str, original: Original, group: Any, *args: Any, **kwargs: Any) -> None:
-    """Also keeps every worker here until all files have been written."""
-    model = group._model
-    if not any_strategy_of(model):
-        return original(group, *args, **kwargs)
-    fit = Fit.of(model)
-    fit = fit if fit and fit.callbacks is group else None
-    if fit and event != "on_train_end":
-        follow_ending(fit, event, *args, **kwargs)
-    original(group, *args, **kwargs)
-    raised = [flag for flag in _STOP_FLAGS if getattr(model, flag, False)]
-    if fit and fit.terminated and event != "on_train_end":
-        raised.append(_TERMINATED)
-    if any(getattr(each, "_ema_weights_in_model", False) for each in group.callbacks):
-        raised.append(_UNFIT_TO_SAVE)
-    ask = _asker(model)
-    everyone = ask(raised, "whether to stop") if ask else [raised]
-    flags = set().union(*everyone)
-    for flag in flags.intersection(_STOP_FLAGS):
-        setattr(model, flag, True)
-    if fit and _TERMINATED in flags and _UNFIT_TO_SAVE not in flags:
-        fit.save_and_exit([_TERMINATED in each for each in everyone].index(True))
+        meetings.wait_for_all(self.model.distribute_strategy)

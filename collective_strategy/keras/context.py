@@ -14,6 +14,12 @@ def is_collective(strategy: Any) -> bool:
     return ours and strategy.num_replicas_in_sync > 1
 
 
+def has_replicas(strategy: tf.distribute.Strategy | None) -> bool:
+    """Like `is_collective`, but also true while this thread is alone."""
+    extended = getattr(strategy, "extended", None)
+    return isinstance(extended, CollectiveExtended) and extended.job_ops.num_replicas > 1
+
+
 def strategy_of(model: Any) -> Any:
     """The model's strategy if `is_collective`, else None."""
     strategy = getattr(model, "distribute_strategy", None)

@@ -1,15 +1,15 @@
-"""Hooks into layers: their state, random seeds, batch normalization and embedding lookups."""
+"""Hooks into layers: their state, random seeds and embedding lookups."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from collective_strategy import partition
 from collective_strategy.embedding import ShardedTable
 from collective_strategy.keras.context import replica_context
 from collective_strategy.patching import Original
-from collective_strategy.replica import CollectiveReplicaContext
 from collective_strategy.variables import MirroredVariable
 
 # Far larger than the gaps between the seeds that people give their layers.
@@ -43,51 +43,11 @@ def offset_seed(original: Original, generator: Any, *args: Any, **kwargs: Any) -
     return seed
 
 
-def moments_without_nan(
-    original: Original, layer: Any, inputs: Any, *args: Any, **kwargs: Any
-) -> Any:
-    moments = original(layer, inputs, *args, **kwargs)
-    if not replica_context():
-        return moments
-    return tuple(tf.where(tf.size(inputs) > 0, each, tf.zeros_like(each)) for each in moments)
-
-
-def share_statistics(
-    original: Original, layer: Any, inputs: Any, training: Any = None, mask: Any = None
-) -> Any:
-    outputs, context = original(layer, inputs, training, mask), replica_context()
-    if (
-        context
-        and training
-        and layer.trainable
-        and not (context.step and id(layer) in context.step.deferred_layers)
-    ):
-        average_statistics(context, [layer], tf.shape(inputs)[0])
-    return outputs
-
-
-def average_statistics(
-    context: CollectiveReplicaContext, layers: Sequence[Any], rows: tf.Tensor
-) -> None:
-    """Turns each replica's update of the moving statistics into the whole batch's, at once."""
-    rows = tf.cast(rows, tf.float64)
-    own = [
-        [tf.stop_gradient(tf.cast(v.value, tf.float64)) for v in layer.non_trainable_weights]
-        for layer in layers
-    ]
-    own = [[*values, values[0] ** 2] for values in own]  # The moving mean comes first.
-    weighted = tf.nest.map_structure(lambda value: tf.math.multiply_no_nan(value, rows), own)
-    all_rows, totals = context.all_reduce("SUM", (rows, weighted))
-    for layer, sums, values in zip(layers, totals, own, strict=True):
-        *averages, square = [
-            tf.where(all_rows > 0, total / all_rows, value)
-            for total, value in zip(sums, values, strict=True)
-        ]
-        if layer.momentum < 1:
-            # The batch's variance also holds that of the replicas' means.
-            averages[1] += tf.maximum(square - averages[0] ** 2, 0) / (1 - layer.momentum)
-        for variable, average in zip(layer.non_trainable_weights, averages, strict=True):
-            variable.assign(tf.cast(average, variable.dtype))
+def leave_key_alone(
+    original: Original, generator: tf.random.Generator, key: tf.Tensor
+) -> tf.Tensor:
+    """A generator from the scope mixes in the replica's number, which one device would not."""
+    return key if partition.strategy_in_step() else original(generator, key)
 
 
 def read_rows(_: None, variable: Any, indices: Any, name: str | None = None) -> tf.Tensor:

@@ -22,7 +22,7 @@ from collective_strategy.embedding.table import (
     seen_as,
     setting,
 )
-from collective_strategy.keras.provenance import crosses_rows, watching_ops
+from collective_strategy.keras.row_sums import crosses_rows, watching_ops
 from collective_strategy.patching import Original
 
 _WINDOW_BYTES = 4 << 20
@@ -60,8 +60,7 @@ def applying(context: Any, grads: list[Any], variables: Any) -> Iterator[dict[in
     update, own = Update(context), {}
     for index, (grad, table) in enumerate(zip(grads, map(table_of, variables), strict=False)):
         if table is not None and grad is not None:
-            update.ids[id(table)], values = flatten_slices(grad, table)
-            own[index] = context.step.weigh(values) if context.step else values
+            update.ids[id(table)], own[index] = flatten_slices(grad, table)
     with setting(_current, update), seen_as(ALL_OWN_ROWS):
         yield own
 

@@ -132,6 +132,16 @@ REGISTER_OP("CollectiveStrategyFact")
     .SetIsStateful()
     .SetShapeFn(tensorflow::shape_inference::ScalarShape);
 
+// Holds the place of code that each replica traces later; see partition/deferred.py. It never runs,
+// and so has no kernel.
+REGISTER_OP("CollectiveStrategyDeferred")
+    .Input("inputs: Tin")
+    .Output("outputs: Tout")
+    .Attr("Tin: list(type) >= 0")
+    .Attr("Tout: list(type) >= 0")
+    .Attr("key: int")
+    .SetShapeFn(tensorflow::shape_inference::UnknownShape);
+
 // Adds the number of the enclosing loop's iteration to the name of a lane.
 REGISTER_OP("CollectiveStrategyLaneOfIteration")
     .Input("lane: uint8")

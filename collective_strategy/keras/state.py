@@ -1,0 +1,95 @@
+"""Keeps the workers' copies of a model's variables equal, whatever is done to them between steps.
+
+A worker that has reason to doubt them says so in a note that travels with the next batch.
+"""
+
+import contextlib
+import json
+import weakref
+from collections.abc import Iterator, Sequence
+
+import keras
+import tensorflow as tf
+
+from collective_strategy import drift
+from collective_strategy.keras.adoption import optimizers_of
+
+_states: "weakref.WeakKeyDictionary[keras.Model, ModelState]" = weakref.WeakKeyDictionary()
+
+
+class ModelState:
+    """Attributes:
+    also_used: Variables that the steps use and that Keras may not know of.
+    is_doubted: Whether all variables are to be compared before the next step.
+    wants_meeting: Whether this worker has news for the others, such as a wish to stop.
+    has_meeting: Whether any had, so that all meet after the step in progress.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self.also_used: dict[int, tf.Variable] = {}
+        self.is_doubted, self.wants_meeting, self.has_meeting = True, False, False
+        self._model = weakref.proxy(model)
+        self._extended = model.distribute_strategy.extended
+        self._writes_seen = self._extended.write_count
+        # A callback's tf.function may write these at any time, with no Python running.
+        self._written_by_functions: set[int] | None = None
+
+    @staticmethod
+    def of(model: keras.Model) -> "ModelState":
+        state = _states.get(model)
+        if state is None or state._extended is not model.distribute_strategy.extended:
+            state = _states[model] = ModelState(model)
+        return state
+
+    @contextlib.contextmanager
+    def watching_functions(self) -> Iterator[None]:
+        outer, self._written_by_functions = self._written_by_functions, set()
+        self._writes_seen = self._extended.write_count
+        try:
+            yield
+        finally:
+            self._written_by_functions = outer
+
+    def note(self) -> bytes:
+        if self._extended.job_ops.num_workers == 1:
+            return b""
+        written = set(self._written_by_functions or ())
+        if self._extended.write_count != self._writes_seen:
+            for index, variable in enumerate(self._variables()):
+                if getattr(variable, "written_at", 0) > self._writes_seen:
+                    written.add(index)
+                    if (
+                        variable.traced_at > self._writes_seen
+                        and self._written_by_functions is not None
+                    ):
+                        self._written_by_functions.add(index)
+        news = [self.is_doubted, self.wants_meeting, sorted(written)]
+        return json.dumps(news).encode() if any(news) else b""
+
+    @contextlib.contextmanager
+    def stepping(self, notes: Sequence[bytes]) -> Iterator[None]:
+        """Acts on all workers' notes before a step."""
+        if any(notes):
+            doubts, wishes, written = zip(*map(json.loads, filter(None, notes)), strict=True)
+            self.has_meeting |= any(wishes)
+            if any(doubts) or any(written):
+                self.compare(None if any(doubts) else set().union(*written))
+        yield
+        self._writes_seen = self._extended.write_count
+
+    def compare(self, only: set[int] | None = None, quietly: bool = False) -> None:
+        """All workers must call it. Rank 0's values win."""
+        chosen = [each for i, each in enumerate(self._variables()) if only is None or i in only]
+        changed = set(map(id, drift.reconcile(self._extended.job_ops, chosen, quietly)))
+        self.is_doubted &= only is not None
+        for layer in self._model._flatten_layers() if changed else ():
+            # Such a layer computes with tensors that it derives from its variables.
+            derives = isinstance(layer, keras.layers.Normalization)
+            if derives and any(id(each._value) in changed for each in layer.variables):
+                layer.finalize_state()
+
+    def _variables(self) -> list[tf.Variable]:
+        owners = [self._model, *optimizers_of(self._model)]
+        values = [each._value for owner in owners for each in owner.variables]
+        found = {id(each): each for each in values if each is not None} | self.also_used
+        return list(found.values())

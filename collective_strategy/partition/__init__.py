@@ -1,0 +1,20 @@
+"""Takes a step as one device would run it, and gives each replica its share of that graph.
+
+The trace is read into a `Program` (reading.py), on which the workers agree (agreement.py). For each
+shape of batch, the planner gives every value a layout by the rule of its op (planner.py, rules/),
+and the emitter builds a replica's graph with the collectives that go between layouts (emitter.py).
+Nothing here knows of Keras.
+"""
+
+from collective_strategy.partition.deferred import MAKE_WHOLE, Deferred
+from collective_strategy.partition.function import PartitionedFunction
+from collective_strategy.partition.tracing import as_one_device, strategy_in_step, with_all_replicas
+
+__all__ = [
+    "MAKE_WHOLE",
+    "Deferred",
+    "PartitionedFunction",
+    "as_one_device",
+    "strategy_in_step",
+    "with_all_replicas",
+]

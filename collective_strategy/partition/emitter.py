@@ -1,0 +1,216 @@
+"""Builds one replica's graph from a plan."""
+
+import collections
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+from collective_strategy.cross_device import CollectiveReplicaLauncher
+from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.partition import transfers
+from collective_strategy.partition.inference import MEASURES
+from collective_strategy.partition.layouts import (
+    ANY,
+    FIRST,
+    IDENTICAL,
+    OPAQUE,
+    SUM,
+    WHOLE,
+    Layout,
+    Split,
+    takes_transfer,
+)
+from collective_strategy.partition.plan import Plan, Request
+from collective_strategy.partition.planner import is_filler
+from collective_strategy.partition.program import BRANCH, LOOP, Block, Effect, Node, Value
+from collective_strategy.partition.rows import Rows
+from collective_strategy.partition.schedule import Scheduler
+from collective_strategy.replica import CollectiveReplicaContext
+
+_ONCE_A_WORKER = (Effect.REPORT, Effect.EXTERNAL)
+_COLLECTIVES_RESULT = IDENTICAL  # Under this layout, a value is held as a transfer gave it.
+
+
+class Emitter:
+    """Runs in the replica's context, inside the tf.function that is being traced."""
+
+    def __init__(
+        self, plan: Plan, scheduler: Scheduler, context: CollectiveReplicaContext, rows: Rows
+    ) -> None:
+        self._plan, self._scheduler, self._context, self._rows = plan, scheduler, context, rows
+        self._ops = context.strategy.extended.cross_device_ops
+        self._held: collections.ChainMap[Request, tf.Tensor] = collections.ChainMap()
+        self._checks: list[tf.Operation] = []  # Those of the graph that is being built.
+
+    def emit(self, inputs: Mapping[Value, tf.Tensor]) -> list[tf.Tensor]:
+        """Takes the program's arguments and captures, and returns its results."""
+        for value, tensor in inputs.items():
+            self._put(value, tensor)
+        return self._block(self._plan.program.body, None)
+
+    def _block(self, block: Block, owner: Node | None) -> list[tf.Tensor]:
+        for step in self._scheduler.steps(block, owner):
+            if isinstance(step, Node):
+                for value, tensor in zip(step.outputs, self._node(step), strict=False):
+                    self._put(value, tensor)
+            else:
+                self._transfer(step)
+        return [
+            self._filler(owner.outputs[index])
+            if owner and is_filler(value)
+            else self._get(value, to)
+            for index, (value, to) in enumerate(self._plan.results_of(block, owner))
+        ]
+
+    def _inner_block(self, block: Block, owner: Node, *variables: tf.Tensor) -> list[tf.Tensor]:
+        """For a block that has a graph of its own, whose tensors cannot be used outside."""
+        outer = self._held, self._checks
+        self._held, self._checks = self._held.new_child(), []
+        for value, tensor in zip(owner.variables, variables, strict=True):
+            self._put(value, tensor)
+        results = self._block(block, owner)
+        self._held, self._checks = outer
+        return results
+
+    # Values
+
+    def _put(self, value: Value, tensor: tf.Tensor) -> None:
+        layout = self._plan.facts[value].layout
+        self._held[value, layout] = self._with_shape(tensor, value, layout)
+
+    def _with_shape(self, tensor: tf.Tensor, value: Value, layout: Layout) -> tf.Tensor:
+        if value.shape is not None and layout is not OPAQUE and not tensor.shape.is_fully_defined():
+            tensor.set_shape(self._rows.static_shape(value.shape, layout))
+        return tensor
+
+    def _get(self, value: Value, need: Layout) -> tf.Tensor:
+        fact = self._plan.facts[value]
+        if need in (ANY, fact.layout):
+            return self._held[value, fact.layout]
+        whole = self._held[value, _COLLECTIVES_RESULT if takes_transfer(fact, need) else WHOLE]
+        if not isinstance(need, Split) and need is not SUM:
+            return whole
+        if (value, need) not in self._held:
+            if isinstance(need, Split):
+                may_broadcast = fact.shape is None or fact.shape[need.axis] is None
+                own = self._rows.cut(whole, need, may_broadcast)
+            else:
+                own = self._rows.part_of(whole, spread=self._ops.recipe.adasum)
+            self._held[value, need] = own
+        return self._held[value, need]
+
+    def _transfer(self, values: Sequence[Value]) -> None:
+        held = []
+        for value in values:
+            layout = self._plan.facts[value].layout
+            sent_as = FIRST if layout is WHOLE else layout
+            held.append(transfers.Held(self._held[value, layout], sent_as, value.shape))
+
+        def launch(launcher: CollectiveReplicaLauncher, _: None) -> list[tf.Tensor]:
+            return transfers.make_whole(launcher, self._rows, held, self._ops.options)
+
+        for value, tensor in zip(values, self._context.launch(launch, None), strict=True):
+            self._held[value, _COLLECTIVES_RESULT] = self._with_shape(tensor, value, WHOLE)
+
+    def _filler(self, like: Value) -> tf.Tensor:
+        fact = self._plan.facts[like]
+        shape = self._rows.static_shape(fact.shape, fact.layout) or ()
+        return tf.zeros([length or 0 for length in shape], like.dtype)
+
+    # Nodes
+
+    def _node(self, node: Node) -> Sequence[tf.Tensor]:
+        plan = self._plan.nodes[node]
+        if node.kind == "FakeParam":
+            return [self._filler(node.outputs[0])]
+        if node.kind == LOOP:
+            for request in self._scheduler.requests(node):  # Once, and not in each iteration.
+                self._get(*request)
+        inputs = [self._get(*request) for request in self._plan.inputs_of(node)]
+        if node.blocks:
+            return (
+                self._branch(node, inputs[0]) if node.kind == BRANCH else self._loop(node, inputs)
+            )
+        if node.kind in MEASURES:
+            return list(map(functools.partial(self._measure, node), node.inputs, node.outputs))
+        for index, axis in plan.own_shapes:
+            inputs[index] = self._rows.own_shape(inputs[index], axis)
+        with contextlib.ExitStack() as stack:
+            if node.effect is Effect.WRITE and self._checks:
+                stack.enter_context(tf.control_dependencies(self._checks))
+            if node.deferred:
+                return node.deferred.trace(self._rows, inputs, plan.needs)
+            if node.is_on_host:
+                stack.enter_context(tf.device(HOST))
+            if node.effect in _ONCE_A_WORKER:
+                return self._once_a_worker(node, inputs)
+            if plan.trace:
+                return plan.trace(self._rows, node, inputs, *plan.options)
+            op = node.copy_op(inputs)
+        if node.effect is Effect.CHECK:
+            self._checks.append(op)
+        return op.outputs
+
+    def _measure(self, node: Node, value: Value, output: Value) -> tf.Tensor:
+        tensor, layout = self._get(value, ANY), self._plan.facts[value].layout
+        if node.kind == "Rank":
+            return tf.rank(tensor)
+        measured = (tf.size if node.kind == "Size" else tf.shape)(tensor, output.dtype)
+        if not isinstance(layout, Split):
+            return measured
+        if node.kind == "Size":
+            return tf.cast(self._rows.whole_length(measured), output.dtype)
+        return self._rows.whole_shape(measured, layout.axis)
+
+    def _once_a_worker(self, node: Node, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Prints and calls of Python run on a worker's first replica. Rank 0's results count."""
+        used = [each for each in node.outputs if each in self._plan.program.used]
+        if used and (node.is_private or any(v.dtype in (tf.resource, tf.variant) for v in used)):
+            return node.copy(inputs)
+        is_first = self._rows.rank == self._ops.first_replica
+        outputs = node.copy(inputs) if is_first else [None] * len(node.outputs)
+        for value in used:
+            share = functools.partial(transfers.from_first_replica, dtype=value.dtype)
+            self._put(value, self._context.launch(share, outputs[value.index]))
+        return []
+
+    def _branch(self, node: Node, choice: tf.Tensor) -> Sequence[tf.Tensor]:
+        if node in self._plan.only_arm:
+            return self._block(self._plan.only_arm[node], node)
+
+        def arm(block: Block) -> tuple[list[tf.Tensor], tf.Tensor]:
+            return self._inner_block(block, node), tf.constant(False)  # There must be a tensor.
+
+        arms = [functools.partial(arm, block) for block in node.blocks]
+        if choice.dtype == tf.bool:
+            results, done = tf.cond(choice, *arms, name=node.name)
+        else:
+            results, done = tf.switch_case(choice, arms, name=node.name)
+        inner = {each.effect for block in node.blocks for each in block.nodes} - {Effect.NONE}
+        if inner == {Effect.CHECK}:
+            self._checks.append(done.op)
+        return results
+
+    def _loop(self, node: Node, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        condition, body = node.blocks
+        shapes = [
+            tf.TensorShape(self._rows.static_shape(value.shape, layout))
+            for value, layout in zip(node.variables, self._plan.nodes[node].gives, strict=True)
+        ]
+
+        def with_shapes(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+            for tensor, shape in zip(tensors, shapes, strict=True):
+                tensor.set_shape(shape)
+            return list(tensors)
+
+        results = tf.while_loop(
+            lambda *variables: self._inner_block(condition, node, *variables)[0],
+            lambda *variables: with_shapes(self._inner_block(body, node, *variables)),
+            with_shapes(inputs),
+            shapes,
+            parallel_iterations=node.traced.get_attr("parallel_iterations"),
+            name=node.name,
+        )
+        return tf.nest.flatten(results)

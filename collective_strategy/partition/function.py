@@ -1,0 +1,233 @@
+"""A step written for one device, run on all replicas with that device's result."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+
+import tensorflow as tf
+
+from collective_strategy import drift
+from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.devices import is_gpu
+from collective_strategy.input.global_batch import GlobalBatch
+from collective_strategy.input.staging import Nest
+from collective_strategy.logs import warn_once
+from collective_strategy.partition import costs, effects, reading
+from collective_strategy.partition.agreement import Agreement
+from collective_strategy.partition.emitter import Emitter
+from collective_strategy.partition.layouts import WHOLE, CannotPartitionError, Fact, Split
+from collective_strategy.partition.locations import where
+from collective_strategy.partition.plan import Plan, Target
+from collective_strategy.partition.planner import Planner
+from collective_strategy.partition.program import Node, Value
+from collective_strategy.partition.resources import Resources
+from collective_strategy.partition.rows import Rows
+from collective_strategy.partition.schedule import Scheduler
+from collective_strategy.partition.tracing import as_one_device
+
+_Concrete = tf.types.experimental.ConcreteFunction
+_NOTABLE_BYTES = 256 << 10  # Below this, a gather takes about as long as an empty collective.
+_NOTABLE_SHORT_BATCHES = 3  # In a row. One at the end of each epoch costs nothing.
+_COMPOSITE_INPUT = Node("an input that is ragged, sparse or not one row for each example", [])
+
+
+class PartitionedFunction:
+    """Traces `step` when one device would, and plans it anew for each shape of batch.
+
+    Attributes:
+        variables: Those that the traces use, in the same order on all workers.
+        last_plan: The latest that was made, for tests and for looking into a slow step.
+    """
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, step: Callable[[Nest], Nest], is_compiled: bool
+    ) -> None:
+        self.variables: dict[int, tf.Variable] = {}
+        self.last_plan: Plan | None = None
+        self._strategy, self._step = strategy, step
+        self._target = Target(any(map(is_gpu, strategy.extended.worker_devices)), is_compiled)
+        self._functions: dict[str, tf.types.experimental.PolymorphicFunction] = {}
+        self._traces: dict[tf.Graph, _Trace] = {}
+        self._runs: dict[Hashable, _Run] = {}
+        self._short_batches = 0
+
+    def __call__(self, batch: GlobalBatch) -> Nest:
+        """All workers must call it. Each gets the whole result."""
+        signature = batch.signature()
+        if signature not in self._runs:
+            trace = self._trace(batch)
+            self.last_plan = trace.plan(batch)
+            self._runs[signature] = trace.prepare(self.last_plan, batch)
+        self._short_batches = 0 if all(batch.counts) else self._short_batches + 1
+        if self._short_batches == _NOTABLE_SHORT_BATCHES:
+            warn_once(
+                f"These batches have fewer rows than there are replicas ({len(batch.counts)}), so "
+                "every replica computes all of each. The result is right; a larger batch is faster."
+            )
+        return self._runs[signature](batch)
+
+    def _trace(self, batch: GlobalBatch) -> "_Trace":
+        if batch.outline not in self._functions:
+            strategy, step, pack = self._strategy, self._step, batch.packer()
+
+            @tf.autograph.experimental.do_not_convert
+            def one_step(*leaves: tf.Tensor) -> Nest:
+                return as_one_device(strategy, lambda: step(pack(leaves)))
+
+            self._functions[batch.outline] = tf.function(
+                one_step, reduce_retracing=True, jit_compile=self._target.is_compiled
+            )
+        function = self._functions[batch.outline].get_concrete_function(*batch.specs())
+        if function.graph not in self._traces:
+            trace = self._traces[function.graph] = _Trace(self._strategy, function, self._target)
+            self.variables.update((id(each), each) for each in trace.variables)
+        return self._traces[function.graph]
+
+
+class _Trace:
+    """One trace of the step, and the graphs that have been made from it."""
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, function: _Concrete, target: Target
+    ) -> None:
+        self._strategy, self._function, self._target = strategy, function, target
+        self._ops = strategy.extended.cross_device_ops
+        program = self._program = reading.read(function, target.is_compiled)
+        agreement = Agreement(program, self._ops)
+        self._can_split = agreement.can_split
+        self._resources = Resources(strategy, program, function.variables)
+        self._resources.make_whole_during_step(agreement.captures)
+        known = self._resources.variables
+        self.variables = [known[each] for each in agreement.captures if each in known]
+        drift.reconcile(self._ops, self.variables)
+        effects.order(program.body)
+        self._planner = Planner(program, target)
+        self._graphs: dict[Hashable, _Concrete] = {}
+
+    def plan(self, batch: GlobalBatch) -> Plan:
+        rows, shapes = sum(batch.counts), batch.component_shapes()
+        if all(batch.counts):
+            facts = [
+                Fact(Split(0), shape)
+                if is_rows
+                else Fact(WHOLE, shape, repeated_for=_COMPOSITE_INPUT)
+                for shape, is_rows in shapes
+            ]
+            try:
+                if not self._can_split:
+                    private = next((n for n in self._program.body.walk() if n.is_private), None)
+                    reason = "only some workers report a value that a loop or a branch computes"
+                    raise CannotPartitionError(private or Node("the step", []), reason)
+                plan = self._planner.plan(facts, rows)
+            except CannotPartitionError as error:
+                warn_once(
+                    f"Every replica computes the whole batch, because {error}, "
+                    f"{where(error.node)}. The result is right, but no faster than on one device."
+                )
+            else:
+                _report_cost(plan)
+                return plan
+        return self._planner.plan(
+            [Fact(WHOLE, shape) for shape, _ in shapes], rows, may_split=False
+        )
+
+    def prepare(self, plan: Plan, batch: GlobalBatch) -> "_Run":
+        arguments = self._program.arguments
+        is_split = [isinstance(plan.facts[each].layout, Split) for each in arguments]
+        counts = batch.counts if any(is_split) else (1,) * len(batch.counts)
+        edges = tuple(itertools.accumulate(counts, initial=0))
+        shapes = [plan.facts[v].shape if self._target.is_compiled else v.shape for v in arguments]
+        is_static = all(s and s[0] for s, split in zip(shapes, is_split, strict=True) if split)
+        key = plan.key(), tuple(shapes), edges if is_static else None
+        if key not in self._graphs:
+            specs = [tf.TensorSpec([len(edges)], tf.int32)] * (not is_static)
+            for launcher in self._ops.launchers:
+                count = counts[launcher.rank] if is_static else None
+                specs += [
+                    tf.TensorSpec([count, *(shape or ())[1:]] if shape else None, value.dtype)
+                    for value, shape, split in zip(arguments, shapes, is_split, strict=True)
+                    if split
+                ]
+            specs += [
+                tf.TensorSpec(shape, value.dtype)
+                for value, shape, split in zip(arguments, shapes, is_split, strict=True)
+                if not split
+            ]
+            self._graphs[key] = self._emit(plan, specs, edges if is_static else None)
+        with tf.device(HOST):
+            first = [] if is_static else [tf.constant(edges)]
+        return _Run(
+            self._graphs[key], first, any(is_split), self._function.function_type.pack_output
+        )
+
+    def _emit(
+        self, plan: Plan, specs: list[tf.TensorSpec], edges: Sequence[int] | None
+    ) -> _Concrete:
+        """The function takes the edges unless they are given, each local replica's split arguments,
+        and the whole ones."""
+        scheduler, arguments = Scheduler(plan), self._program.arguments
+        split = [each for each in arguments if isinstance(plan.facts[each].layout, Split)]
+        whole = [each for each in arguments if each not in split]
+
+        def on_replica(*tensors: tf.Tensor) -> list[tf.Tensor]:
+            context = tf.distribute.get_replica_context()
+            rows = Rows(context.launcher.rank, edges or tf.unstack(tensors[0]))
+            inputs: dict[Value, tf.Tensor] = self._resources.of_replica(context._replica_id)
+            inputs.update(zip(split + whole, tensors[edges is None :], strict=True))
+            return Emitter(plan, scheduler, context, rows).emit(inputs)
+
+        def partitioned_step(*tensors: tf.Tensor) -> list[tf.Tensor]:
+            first, rest = tensors[: edges is None], tensors[edges is None :]
+            results = []
+
+            def with_own_arguments() -> None:
+                context = tf.distribute.get_replica_context()
+                own = rest[context._replica_id * len(split) :][: len(split)]
+                given = *first, *own, *rest[len(rest) - len(whole) :]
+                if self._target.is_compiled:
+                    compiled = tf.function(on_replica, autograph=False, jit_compile=True)
+                    outputs = context.interleave(compiled(*given))
+                else:
+                    outputs = on_replica(*given)
+                if context._replica_id == 0:
+                    results.extend(outputs)
+
+            self._resources.refresh_stand_ins()
+            self._strategy.run(with_own_arguments)
+            return results
+
+        return tf.function(partitioned_step, autograph=False).get_concrete_function(*specs)
+
+
+@dataclasses.dataclass
+class _Run:
+    """Calls the graph that serves one shape of batch."""
+
+    function: _Concrete
+    edges: list[tf.Tensor]  # Empty if the graph has them built in.
+    is_split: bool
+    pack_results: Callable[[list[tf.Tensor]], Nest]
+
+    def __call__(self, batch: GlobalBatch) -> Nest:
+        arguments = [*self.edges, *batch.arguments(self.is_split)]
+        # Calling it in the usual way checks each argument's type, which takes longer than a layer.
+        results = self.function._call_flat(arguments, self.function.captured_inputs)
+        return self.pack_results(results)
+
+
+def _report_cost(plan: Plan) -> None:
+    wasted = costs.by_cause(plan)
+    if sum(wasted.values()) < _NOTABLE_BYTES:
+        return
+    # The earliest large one, because a gradient's ops have the line of `tape.gradient`.
+    cause = next(node for node, size in wasted.items() if 4 * size >= max(wasted.values()))
+    if cause is _COMPOSITE_INPUT:
+        what = f"of {cause.kind}"
+    elif cause.deferred:
+        what = f"of {cause.deferred.name}"
+    else:
+        what = f"the {cause.kind} {where(cause)} needs the whole batch"
+    warn_once(
+        f"Each step gathers rows, or repeats work on every replica, because {what}. The result is "
+        "right. An op that works row by row, or on a sum over the rows, would be faster."
+    )

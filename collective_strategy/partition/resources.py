@@ -1,0 +1,111 @@
+"""Gives each local replica its own copy of the variables that a step captured."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from collective_strategy import _tf
+from collective_strategy.partition.deferred import Deferred
+from collective_strategy.partition.layouts import FIRST, SUM, WHOLE, Fact, Layout
+from collective_strategy.partition.program import Effect, Program, Value
+from collective_strategy.partition.rows import Rows
+from collective_strategy.variables import LikePlainVariable, SyncOnReadVariable
+
+
+class Resources:
+    """Attributes:
+    variables: By the value that stands for each in the program.
+    """
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, program: Program, plain: Sequence[tf.Variable]
+    ) -> None:
+        self._program, self._devices = program, strategy.extended.worker_devices
+        by_handle = {id(v.handle): v for v in plain if not isinstance(v, LikePlainVariable)}
+        self.variables: dict[Value, tf.Variable] = {}
+        for value, tensor in program.captures.items():
+            owner = _tf.distribute_utils.value_container(tensor)
+            if isinstance(owner, LikePlainVariable) and owner.distribute_strategy is strategy:
+                self.variables[value] = owner
+            elif id(tensor) in by_handle:
+                self.variables[value] = by_handle[id(tensor)]
+        self._stand_ins: dict[Value, list[tf.Variable]] = {}
+        written = self._inputs_of(Effect.WRITE)
+        for value, variable in self.variables.items():
+            if value in written and not isinstance(variable, LikePlainVariable):
+                self._stand_ins[value] = [_copy(variable, each) for each in self._devices[1:]]
+        changed_tables = self._inputs_of(Effect.EXTERNAL) - self.variables.keys()
+        for node in program.body.walk():
+            if node.effect is Effect.READ and not changed_tables.isdisjoint(node.inputs):
+                node.effect = Effect.EXTERNAL
+
+    def _inputs_of(self, effect: Effect) -> set[Value]:
+        nodes = (node for node in self._program.body.walk() if node.effect is effect)
+        return {value for node in nodes for value in node.inputs if value.dtype == tf.resource}
+
+    def refresh_stand_ins(self) -> None:
+        """For variables made outside the scope, which only the first local replica really writes."""
+        for value, copies in self._stand_ins.items():
+            for copy in copies:
+                copy.assign(self.variables[value], read_value=False)
+
+    def of_replica(self, index: int) -> dict[Value, tf.Tensor]:
+        graph, found = tf.compat.v1.get_default_graph(), {}
+        for value, tensor in self._program.captures.items():
+            if value in self._program.used:
+                if isinstance(variable := self.variables.get(value), LikePlainVariable):
+                    tensor = variable.values[index].handle
+                elif index and value in self._stand_ins:
+                    tensor = self._stand_ins[value][index - 1].handle
+                found[value] = graph.capture(tensor)
+        return found
+
+    def make_whole_during_step(self, shared: Sequence[Value]) -> None:
+        """A metric's variable is the sum of its copies. The step sees that sum, which comes with
+        its first reduction, and leaves the result on rank 0."""
+        first, last = [], []
+        for handle in shared:
+            if isinstance(variable := self.variables.get(handle), SyncOnReadVariable):
+                variable.count_initial_value_once()
+                like = Value(variable.dtype, tuple(variable.shape))
+                first.append(_read_part(variable).node([handle], [like]))
+                first.append(_ASSIGN.node([handle, *first[-1].outputs]))
+                if variable.aggregation == tf.VariableAggregation.SUM:
+                    last.append(_leave_on_first(variable).node([handle]))
+        body = self._program.body
+        body.nodes = [*first, *body.nodes, *last]
+
+
+def _copy(variable: tf.Variable, device: str) -> tf.Variable:
+    with tf.device(device):
+        return _tf.ResourceVariable(variable.read_value(), False, shape=variable.shape)
+
+
+def _read_part(variable: tf.Variable) -> Deferred:
+    dtype, shape = variable.dtype, tuple(variable.shape)
+    is_mean = variable.aggregation == tf.VariableAggregation.MEAN and dtype.is_floating
+    adds = is_mean or (variable.aggregation == tf.VariableAggregation.SUM and dtype.is_numeric)
+
+    def trace(rows: Rows, handles: list[tf.Tensor], _: Sequence[Layout]) -> list[tf.Tensor]:
+        own = tf.raw_ops.ReadVariableOp(resource=handles[0], dtype=dtype)
+        return [own / len(rows.counts) if is_mean else own]
+
+    part = Fact(SUM if adds else FIRST, shape)
+    return Deferred("a metric's part", lambda _: ([WHOLE], [part]), trace, Effect.READ)
+
+
+def _leave_on_first(variable: tf.Variable) -> Deferred:
+    dtype, shape = variable.dtype, variable.shape
+
+    def trace(rows: Rows, handles: list[tf.Tensor], layouts: Sequence[Layout]) -> list[tf.Tensor]:
+        return _assign(rows, [*handles, tf.zeros(shape, dtype)], layouts) if rows.rank else []
+
+    return Deferred("a metric's result", lambda _: ([WHOLE], []), trace, Effect.WRITE)
+
+
+def _assign(_: Rows, inputs: list[tf.Tensor], __: Sequence[Layout]) -> list[tf.Tensor]:
+    tf.raw_ops.AssignVariableOp(resource=inputs[0], value=inputs[1])
+    return []
+
+
+_ASSIGN = Deferred("a metric's sum", lambda _: ([WHOLE, WHOLE], []), _assign, Effect.WRITE)
