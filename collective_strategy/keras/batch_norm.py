@@ -10,14 +10,13 @@ import tensorflow as tf
 
 from collective_strategy import partition
 from collective_strategy.keras.context import replica_context
-from collective_strategy.partition.layouts import SUM, WHOLE, Fact, Layout, Split
+from collective_strategy.partition.layouts import FINE_SUM, WHOLE, Fact, Layout, Split
 from collective_strategy.partition.rows import Rows
 from collective_strategy.patching import Original
 from collective_strategy.replica import CollectiveReplicaContext
 
 _Layer = keras.layers.BatchNormalization
 _Plan = tuple[Sequence[Layout], Sequence[Fact]]
-_LOW_BITS = 37  # Of a float64's 53. Numbers with only the other 16 add up exactly in float32.
 
 
 def normalize(
@@ -63,36 +62,24 @@ def _normalize_own_rows(layer: _Layer, inputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(tensor, within_row, keepdims=True) if within_row else tensor
 
     of_rows = row_means(inputs)
-    mean = _replica_mean(of_rows, of_rows)
+    [mean] = _REPLICA_MEAN([of_rows, of_rows], [of_rows])
     squares = row_means(tf.math.squared_difference(inputs, tf.stop_gradient(mean)))
-    variance = _replica_mean(squares, of_rows)
+    [variance] = _REPLICA_MEAN([squares, of_rows], [of_rows])
 
     channels = tf.TensorSpec(layer.moving_mean.shape, dtype)
-    parts = _MOMENT_PARTS([mean, variance], [tf.TensorSpec([5, *channels.shape], dtype)])
-    moments = _WHOLE_MOMENTS(parts, [channels] * 2)
+    sums = _MOMENT_SUMS([mean, variance], [tf.TensorSpec(channels.shape, tf.float64)] * 2)
+    moments = sums[0], tf.nn.relu(sums[1] - tf.square(sums[0]))
     for moving, new in zip((layer.moving_mean, layer.moving_variance), moments, strict=True):
+        new = tf.cast(new, dtype)
         moving.assign(tf.cast(moving, dtype) * layer.momentum + new * (1.0 - layer.momentum))
 
     shape = [1 if axis in layer._reduction_axes else -1 for axis in range(inputs.shape.rank)]
     scale = tf.math.rsqrt(variance + layer.epsilon)
     if layer.scale:
         scale *= tf.reshape(tf.cast(layer.gamma, dtype), shape)
-    offset = -mean * scale
-    if layer.center:
-        offset += tf.reshape(tf.cast(layer.beta, dtype), shape)
+    beta = tf.reshape(tf.cast(layer.beta, dtype), shape) if layer.center else 0
+    offset = beta - mean * scale
     return tf.cast(inputs * scale + offset, layer.compute_dtype)
-
-
-def _replica_mean(tensor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    """Puts the mean over a replica's rows in place of each. That is its own transpose, so it is
-    also its gradient. `like` decides for both whether the rows are split."""
-
-    @tf.custom_gradient
-    def mean(rows: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, object]:
-        [result] = _REPLICA_MEAN([rows, like], [rows])
-        return result, lambda upstream: (_replica_mean(tf.convert_to_tensor(upstream), like), None)
-
-    return mean(tensor, like)
 
 
 def _layout_of_rows(fact: Fact) -> Layout:
@@ -108,37 +95,32 @@ def _trace_replica_mean(_: Rows, inputs: list[tf.Tensor], __: Sequence[Layout]) 
     return [tf.broadcast_to(tf.reduce_mean(inputs[0], 0, keepdims=True), tf.shape(inputs[0]))]
 
 
-def _plan_moment_parts(facts: list[Fact]) -> _Plan:
+def _gradient_of_replica_mean(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
+    """The op is its own transpose."""
+    return [*_REPLICA_MEAN([tf.convert_to_tensor(upstream), op.inputs[1]], op.outputs), None]
+
+
+def _plan_moment_sums(facts: list[Fact]) -> _Plan:
     layout, channels = _layout_of_rows(facts[0]), Fact(WHOLE, (facts[0].shape or ())[1:]).size
-    return [layout] * 2, [Fact(WHOLE if layout is WHOLE else SUM, (5, channels))]
+    return [layout] * 2, [Fact(WHOLE if layout is WHOLE else FINE_SUM, (channels,))] * 2
 
 
-def _trace_moment_parts(
+def _trace_moment_sums(
     rows: Rows, inputs: list[tf.Tensor], layouts: Sequence[Layout]
 ) -> list[tf.Tensor]:
-    """The variance of the replicas' means is a small difference of large sums, so each term of
-    those travels as two numbers."""
-    mean, variance = (tf.cast(tf.reshape(each[0], [-1]), tf.float64) for each in inputs)
-    share = 1 if layouts[0] is WHOLE else rows.share(tf.float64)
-    terms = tf.stack([mean, tf.square(mean)]) * share
-    high = tf.bitcast(tf.bitcast(terms, tf.int64) & -(1 << _LOW_BITS), tf.float64)
-    return [tf.cast(tf.concat([high, terms - high, [variance * share]], 0), inputs[0].dtype)]
+    # All rows are equal, so any reduction over them gives one.
+    mean, variance = (tf.cast(tf.reshape(tf.reduce_max(x, 0), [-1]), tf.float64) for x in inputs)
+    sums = [mean, variance + tf.square(mean)]
+    return sums if layouts[0] is WHOLE else [each * rows.share(tf.float64) for each in sums]
 
 
-def _plan_whole_moments(facts: list[Fact]) -> _Plan:
-    return [WHOLE], [Fact(WHOLE, (facts[0].shape or ())[1:])] * 2
-
-
-def _trace_whole_moments(_: Rows, inputs: list[tf.Tensor], __: Sequence[Layout]) -> list[tf.Tensor]:
-    mean, square, low_mean, low_square, within = tf.unstack(tf.cast(inputs[0], tf.float64), 5)
-    mean += low_mean
-    between = tf.maximum(square + low_square - tf.square(mean), 0)
-    return [tf.cast(each, inputs[0].dtype) for each in (mean, within + between)]
-
-
-_REPLICA_MEAN = partition.Deferred("a replica's mean", _plan_replica_mean, _trace_replica_mean)
-_MOMENT_PARTS = partition.Deferred("a replica's moments", _plan_moment_parts, _trace_moment_parts)
-_WHOLE_MOMENTS = partition.Deferred("a batch's moments", _plan_whole_moments, _trace_whole_moments)
+# Puts the mean of a replica's rows in place of each. Its second input decides, for it and for its
+# gradient alike, whether the rows are split.
+_REPLICA_MEAN = partition.Deferred(
+    "a replica's mean", _plan_replica_mean, _trace_replica_mean, gradient=_gradient_of_replica_mean
+)
+# From each row's copy of its replica's mean and variance, the batch's mean and mean square.
+_MOMENT_SUMS = partition.Deferred("a batch's moments", _plan_moment_sums, _trace_moment_sums)
 
 
 def _average_statistics(context: CollectiveReplicaContext, layer: _Layer, rows: tf.Tensor) -> None:

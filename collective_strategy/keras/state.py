@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from collective_strategy import drift
 from collective_strategy.keras.adoption import optimizers_of
+from collective_strategy.variables import MirroredVariable
 
 _states: "weakref.WeakKeyDictionary[keras.Model, ModelState]" = weakref.WeakKeyDictionary()
 
@@ -56,7 +57,7 @@ class ModelState:
         written = set(self._written_by_functions or ())
         if self._extended.write_count != self._writes_seen:
             for index, variable in enumerate(self._variables()):
-                if getattr(variable, "written_at", 0) > self._writes_seen:
+                if isinstance(variable, MirroredVariable) and variable.written_at > self._writes_seen:
                     written.add(index)
                     if (
                         variable.traced_at > self._writes_seen

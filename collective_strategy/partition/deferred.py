@@ -15,7 +15,6 @@ from collective_strategy.partition.tracing import with_all_replicas
 
 _by_key: "weakref.WeakValueDictionary[int, Deferred]" = weakref.WeakValueDictionary()
 
-tf.no_gradient(DEFERRED)
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,6 +31,7 @@ class Deferred:
     plan: Callable[[list[Fact]], tuple[Sequence[Layout], Sequence[Fact]]]
     trace: Callable[[Rows, list[tf.Tensor], Sequence[Layout]], Sequence[tf.Tensor]]
     effect: Effect = Effect.NONE
+    gradient: Callable[..., Sequence[tf.Tensor | None]] | None = None  # As TensorFlow's are.
     expects_gathers: bool = True  # If not, a gather for its inputs is reported as a cost.
 
     def __call__(
@@ -89,9 +89,17 @@ class Deferred:
         return _by_key[op.get_attr("key")]
 
 
+@tf.RegisterGradient(DEFERRED)
+def _gradient(op: tf.Operation, *upstream: tf.Tensor) -> Sequence[tf.Tensor | None]:
+    gradient = _by_key[op.get_attr("key")].gradient
+    return gradient(op, *upstream) if gradient else [None] * len(op.inputs)
+
+
 def plan_whole(facts: list[Fact]) -> tuple[list[Layout], list[Fact]]:
     """For a node that passes its inputs on."""
     return [WHOLE] * len(facts), [Fact(WHOLE, each.shape, each.constant) for each in facts]
 
 
-MAKE_WHOLE = Deferred("whole values", plan_whole, lambda rows, tensors, layouts: tensors)
+MAKE_WHOLE = Deferred(
+    "whole values", plan_whole, lambda _, tensors, __: tensors, gradient=lambda _, *upstream: upstream
+)

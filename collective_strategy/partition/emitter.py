@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import tensorflow as tf
 
@@ -22,7 +22,7 @@ from collective_strategy.partition.layouts import (
     Split,
     takes_transfer,
 )
-from collective_strategy.partition.plan import Plan, Request
+from collective_strategy.partition.plan import Plan
 from collective_strategy.partition.planner import is_filler
 from collective_strategy.partition.program import BRANCH, LOOP, Block, Effect, Node, Value
 from collective_strategy.partition.rows import Rows
@@ -41,7 +41,8 @@ class Emitter:
     ) -> None:
         self._plan, self._scheduler, self._context, self._rows = plan, scheduler, context, rows
         self._ops = context.strategy.extended.cross_device_ops
-        self._held: collections.ChainMap[Request, tf.Tensor] = collections.ChainMap()
+        # By value and layout, for the graph that is being built and those around it.
+        self._held: collections.ChainMap[Hashable, tf.Tensor] = collections.ChainMap()
         self._checks: list[tf.Operation] = []  # Those of the graph that is being built.
 
     def emit(self, inputs: Mapping[Value, tf.Tensor]) -> list[tf.Tensor]:
@@ -123,6 +124,10 @@ class Emitter:
 
     def _node(self, node: Node) -> Sequence[tf.Tensor]:
         plan = self._plan.nodes[node]
+        if node.kind == "Const":  # They are half of all nodes, and most are alike.
+            key = node.attributes["value"].SerializeToString(), node.is_on_host
+            with tf.device(HOST) if node.is_on_host else contextlib.nullcontext():
+                return [self._once(key, lambda: node.copy([])[0])]
         if node.kind == "FakeParam":
             return [self._filler(node.outputs[0])]
         if node.kind == LOOP:
@@ -134,9 +139,10 @@ class Emitter:
                 self._branch(node, inputs[0]) if node.kind == BRANCH else self._loop(node, inputs)
             )
         if node.kind in MEASURES:
-            return list(map(functools.partial(self._measure, node), node.inputs, node.outputs))
+            return [self._measure(node, index) for index in range(len(inputs))]
         for index, axis in plan.own_shapes:
-            inputs[index] = self._rows.own_shape(inputs[index], axis)
+            own_shape = functools.partial(self._rows.own_shape, inputs[index], axis)
+            inputs[index] = self._once((inputs[index].ref(), axis), own_shape)
         with contextlib.ExitStack() as stack:
             if node.effect is Effect.WRITE and self._checks:
                 stack.enter_context(tf.control_dependencies(self._checks))
@@ -153,16 +159,27 @@ class Emitter:
             self._checks.append(op)
         return op.outputs
 
-    def _measure(self, node: Node, value: Value, output: Value) -> tf.Tensor:
+    def _measure(self, node: Node, index: int) -> tf.Tensor:
+        """The rank, size or shape that one of the node's inputs has on one device."""
+        value, dtype = node.inputs[index], node.outputs[index].dtype
         tensor, layout = self._get(value, ANY), self._plan.facts[value].layout
         if node.kind == "Rank":
             return tf.rank(tensor)
-        measured = (tf.size if node.kind == "Size" else tf.shape)(tensor, output.dtype)
         if not isinstance(layout, Split):
-            return measured
+            return (tf.size if node.kind == "Size" else tf.shape)(tensor, dtype)
         if node.kind == "Size":
-            return tf.cast(self._rows.whole_length(measured), output.dtype)
-        return self._rows.whole_shape(measured, layout.axis)
+            return self._rows.whole_length(tf.size(tensor, dtype))
+        lengths = list(value.shape or [None] * (layout.axis + 2))
+        lengths[layout.axis] = self._rows.total
+        if self._plan.nodes[node].options[index] and not any(each is None for each in lengths):
+            key = value.shape, layout.axis, dtype  # Most of a gradient's many shapes are alike.
+            return self._once(key, lambda: tf.cast(tf.stack(lengths), dtype))
+        return self._rows.whole_shape(tf.shape(tensor, dtype), layout.axis)
+
+    def _once(self, key: Hashable, compute: Callable[[], tf.Tensor]) -> tf.Tensor:
+        if key not in self._held:
+            self._held[key] = compute()
+        return self._held[key]
 
     def _once_a_worker(self, node: Node, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         """Prints and calls of Python run on a worker's first replica. Rank 0's results count."""

@@ -1,8 +1,10 @@
 """A step written for one device, run on all replicas with that device's result."""
 
+import contextlib
 import dataclasses
+import gc
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import tensorflow as tf
 
@@ -55,9 +57,10 @@ class PartitionedFunction:
         """All workers must call it. Each gets the whole result."""
         signature = batch.signature()
         if signature not in self._runs:
-            trace = self._trace(batch)
-            self.last_plan = trace.plan(batch)
-            self._runs[signature] = trace.prepare(self.last_plan, batch)
+            with _collector_paused():
+                trace = self._trace(batch)
+                self.last_plan = trace.plan(batch)
+                self._runs[signature] = trace.prepare(self.last_plan, batch)
         self._short_batches = 0 if all(batch.counts) else self._short_batches + 1
         if self._short_batches == _NOTABLE_SHORT_BATCHES:
             warn_once(
@@ -213,6 +216,18 @@ class _Run:
         # Calling it in the usual way checks each argument's type, which takes longer than a layer.
         results = self.function._call_flat(arguments, self.function.captured_inputs)
         return self.pack_results(results)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Building graphs makes many objects that last, and each collection would visit them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _report_cost(plan: Plan) -> None:

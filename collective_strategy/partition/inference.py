@@ -4,7 +4,6 @@ TensorFlow's own shape functions do it, on a copy of the op in a graph that neve
 remembered, because a model repeats its layers and most of a step does not depend on the shape.
 """
 
-import functools
 import math
 from collections.abc import Hashable, Sequence
 
@@ -48,7 +47,9 @@ def _is_small(shape: Shape, dtype: tf.DType) -> bool:
 class Inference:
     def __init__(self, program: Program) -> None:
         self._captures = program.captures
+        self._scratch = _tf.FuncGraph("shapes")
         self._answers: dict[Hashable, list[_Known]] = {}
+        self._stand_ins: dict[Hashable, tf.Tensor] = {}
         self._identities: dict[Node, Hashable] = {}
         self._constants: dict[Node, _Known] = {}
 
@@ -72,7 +73,7 @@ class Inference:
         )
         if question not in self._answers:
             if len(self._answers) > _MOST_ANSWERS:
-                self._answers.clear()
+                self._answers, self._stand_ins, self._scratch = {}, {}, _tf.FuncGraph("shapes")
             self._answers[question] = self._ask_tensorflow(node, inputs, folds)
         answer = self._answers[question]
         if not answer:
@@ -110,16 +111,16 @@ class Inference:
             return [(shape_of(each), small_constant(each) if folds else None) for each in outputs]
 
     def _stand_in(self, value: Value, fact: Fact) -> tf.Tensor:
-        if fact.constant is not None and not value.is_container:
-            return tf.constant(fact.constant, value.dtype, fact.shape)
-        tensor = tf.compat.v1.placeholder(value.dtype, fact.shape)
-        if value in self._captures:
-            _tf.copy_handle_data(self._captures[value], tensor)
-        return tensor
-
-    @functools.cached_property
-    def _scratch(self) -> tf.Graph:
-        return _tf.FuncGraph("shapes")
+        constant = None if value.is_container else fact.constant
+        key = value if value.dtype == tf.resource else (value.dtype, fact.shape, constant)
+        if key not in self._stand_ins:
+            if constant is None:
+                self._stand_ins[key] = tf.compat.v1.placeholder(value.dtype, fact.shape)
+            else:
+                self._stand_ins[key] = tf.constant(constant, value.dtype, fact.shape)
+            if value.dtype == tf.resource and value in self._captures:
+                _tf.copy_handle_data(self._captures[value], self._stand_ins[key])
+        return self._stand_ins[key]
 
 
 def _measure(kind: str, shape: Shape) -> _Known | None:

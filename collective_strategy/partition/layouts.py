@@ -16,6 +16,7 @@ class Holding(enum.Enum):
     SUM = "sum"  # These three are partial: it is the sum, maximum or minimum of the replicas'.
     MAX = "max"
     MIN = "min"
+    FINE_SUM = "fine sum"  # A partial float64 sum for which 40 bits will do.
     FIRST = "first"  # Rank 0 has it. The others have something else of the same shape.
     OPAQUE = "opaque"  # A kernel's scratch data for the replica's rows. It cannot be converted.
     # The last two are only asked for.
@@ -23,7 +24,7 @@ class Holding(enum.Enum):
     ANY = "any"
 
 
-WHOLE, SUM, MAX, MIN, FIRST, OPAQUE, IDENTICAL, ANY = Holding
+WHOLE, SUM, MAX, MIN, FINE_SUM, FIRST, OPAQUE, IDENTICAL, ANY = Holding
 
 
 class Split(NamedTuple):

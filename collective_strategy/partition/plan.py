@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Hashable, Iterator
 
-from collective_strategy.partition.layouts import IDENTICAL, WHOLE, Fact, Layout, NodePlan
+from collective_strategy.partition.layouts import IDENTICAL, WHOLE, Fact, Layout, NodePlan, Split
 from collective_strategy.partition.program import LOOP, Block, Node, Program, Value
 
 Request = tuple[Value, Layout]  # A value, and the layout in which it is needed.
@@ -25,6 +25,11 @@ class Plan:
     nodes: dict[Node, NodePlan] = dataclasses.field(default_factory=dict)
     # For each branch that the batch's shape decides, the only arm that was planned.
     only_arm: dict[Node, Block] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_split(self) -> bool:
+        """If not, every replica gets the whole batch."""
+        return any(isinstance(self.facts[each].layout, Split) for each in self.program.arguments)
 
     def blocks_of(self, node: Node) -> list[Block]:
         return [self.only_arm[node]] if node in self.only_arm else node.blocks

@@ -162,7 +162,11 @@ class _Pass:
 
     def _choose(self, node: Node, inputs: list[Fact], shapes: list[Shape]) -> NodePlan:
         if node.kind in MEASURES:
-            return NodePlan((ANY,) * len(inputs), (WHOLE,) * len(shapes))
+            is_batch = tuple(  # For each input, whether its split axis is as long as the batch.
+                isinstance(each.layout, Split) and (each.shape or ())[each.layout.axis] == self._rows
+                for each in inputs
+            )
+            return NodePlan((ANY,) * len(inputs), (WHOLE,) * len(shapes), options=is_batch)
         if node.effect is Effect.DRAW:
             return draws.plan_all_rows(node)
         plan = None

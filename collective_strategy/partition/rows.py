@@ -111,8 +111,9 @@ def change_entry(vector: tf.Tensor, index: int, change: Callable[[Count], Count]
     known = tf.get_static_value(vector)
     if known is not None or vector.shape.is_fully_defined():
         entries = tf.unstack(vector) if known is None else known.tolist()
-        entries[index] = change(entries[index])
-        return tf.stack([tf.cast(entry, vector.dtype) for entry in entries])
+        changed = change(entries[index])
+        entries[index] = tf.cast(changed, vector.dtype) if tf.is_tensor(changed) else changed
+        return tf.convert_to_tensor(entries, vector.dtype)
     flat = tf.reshape(vector, [-1])
     changed = tf.cast(change(flat[tf.minimum(index, tf.size(flat) - 1)]), vector.dtype)
     changed = tf.where(tf.equal(tf.range(tf.size(flat)), index), changed, flat)

@@ -3,11 +3,11 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import tensorflow as tf
 
-_Result = TypeVar("_Result")
+from collective_strategy.input.staging import Nest
+
 # It names no device, but a tf.function keeps a trace for each device scope. So one that the step
 # calls shares no trace with callers that see all replicas.
 _MARKER = "/replica:0"
@@ -25,10 +25,15 @@ def strategy_in_step() -> tf.distribute.Strategy | None:
     return _thread.strategy
 
 
-def as_one_device(strategy: tf.distribute.Strategy, step: Callable[[], _Result]) -> _Result:
+def as_one_device(strategy: tf.distribute.Strategy, step: Callable[[], Nest]) -> Nest:
     """All workers must call it. The step may use `Deferred` ops."""
     with _in_step(strategy), strategy.extended.alone(), tf.device(_MARKER):
-        return strategy.extended.call_on_first_replica(step)
+        return strategy.extended.call_on_first_replica(lambda: tf.nest.map_structure(_read, step()))
+
+
+def _read(result: Nest) -> Nest:
+    """A step may return a variable, which would be read when the one-device view has ended."""
+    return tf.convert_to_tensor(result) if hasattr(type(result), "__tf_tensor__") else result
 
 
 @contextlib.contextmanager

@@ -11,11 +11,12 @@ from collective_strategy import _tf
 from collective_strategy.cross_device import CollectiveReplicaLauncher, packing
 from collective_strategy.cross_device.batches import Call
 from collective_strategy.cross_device.ordering import HOST, is_for_xla
-from collective_strategy.partition.layouts import FIRST, MAX, MIN, SUM, Layout, Split
+from collective_strategy.partition.layouts import FINE_SUM, FIRST, MAX, MIN, SUM, Layout, Split
 from collective_strategy.partition.program import Shape
 from collective_strategy.partition.rows import Rows, length_of, stretch
 
 _REDUCIBLE = (tf.float16, tf.bfloat16, tf.float32, tf.float64, tf.int32, tf.int64)
+_LOW_BITS = 37  # Of a float64's 53. Numbers with only the other 16 add up exactly in float32.
 
 
 class Held(NamedTuple):
@@ -28,6 +29,8 @@ def make_whole(
     launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held], options: _tf.Options
 ) -> list[tf.Tensor]:
     """`values` are in the order in which they get ready, which is the order that they are sent."""
+    if any(each.layout is FINE_SUM for each in values):
+        return _with_fine_sums_as_one(launcher, rows, values, options)
     timeout = options.timeout_seconds or 0
     results = [each.tensor for each in values]
     by_reduction: dict[str, list[tuple[int, tf.Tensor]]] = collections.defaultdict(list)
@@ -59,6 +62,22 @@ def make_whole(
     for index, split in gathers:
         results[index] = _in_batch_order(rows, next(received)[0], results[index], split)
     return results
+
+
+def _with_fine_sums_as_one(
+    launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held], options: _tf.Options
+) -> list[tf.Tensor]:
+    """They are vectors. Each number travels as two of float32, so that it can join the gradients."""
+    fine = [each.tensor for each in values if each.layout is FINE_SUM]
+    joined = tf.concat(fine, 0)
+    high = tf.bitcast(tf.bitcast(joined, tf.int64) & -(1 << _LOW_BITS), tf.float64)
+    pair = Held(tf.cast(tf.stack([high, joined - high]), tf.float32), SUM, (2, joined.shape[0]))
+    others = [each for each in values if each.layout is not FINE_SUM]
+    place = max(i for i, each in enumerate(values) if each.layout is FINE_SUM) + 1 - len(fine)
+    results = make_whole(launcher, rows, [*others[:place], pair, *others[place:]], options)
+    total = tf.reduce_sum(tf.cast(results.pop(place), tf.float64), 0)
+    totals, rest = iter(tf.split(total, [each.shape[0] for each in fine])), iter(results)
+    return [next(totals if each.layout is FINE_SUM else rest) for each in values]
 
 
 def from_first_replica(
