@@ -59,7 +59,8 @@ clean:
 $(TOOLS): requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet -r requirements-dev.txt
-	.venv/bin/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest-keras 'keras==3.12.*'
+	.venv/bin/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest-keras \
+		'keras==3.12.*' 'keras-hub==0.25.*' 'keras-rs==0.3.*'
 	.venv/bin/python -m pip install --quiet --no-deps --ignore-installed --prefix .venv/mpich mpich
 	touch $@
 

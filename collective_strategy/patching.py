@@ -16,6 +16,7 @@ class Hook:
     path: str  # "function" or "Class.method"; "New|Old.method" for a class that was renamed.
     replacement: Callable[..., Any]  # Takes the original function, then its arguments.
     adds: bool = False  # The name is new, and the original is None.
+    is_optional: bool = False  # Older releases lack the name, and need no hook.
 
     def find_owner(self) -> Any:
         module = next(filter(None, map(_import, self.module.split("|"))), None)
@@ -25,6 +26,8 @@ class Hook:
         ):
             if owner is not None and (self.adds or hasattr(owner, name)):
                 return owner
+        if self.is_optional:
+            return None
         raise RuntimeError(
             f"The installed Keras has no {self.module}.{self.path}, which CollectiveStrategy must "
             "adapt to train correctly. Install Keras 3.12 to 3.16, or a newer collective_strategy."
@@ -44,7 +47,8 @@ def _import(name: str) -> Any:
 def install(hooks: Iterable[Hook]) -> None:
     # All are found before any is installed, so that Keras is never left half changed.
     for hook, owner in [(hook, hook.find_owner()) for hook in hooks]:
-        hook.install(owner)
+        if owner is not None:
+            hook.install(owner)
 
 
 def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:

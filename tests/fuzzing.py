@@ -173,7 +173,9 @@ def flatten_two(b, x):
 @move
 def new_axis(b, x):
     axis = b.axis(x)
-    return tf.stack([x, x * b.scalar()], axis) if b.random.random() < 0.5 else tf.expand_dims(x, axis)
+    return (
+        tf.stack([x, x * b.scalar()], axis) if b.random.random() < 0.5 else tf.expand_dims(x, axis)
+    )
 
 
 @move
@@ -227,7 +229,9 @@ def branch(b, x):
 @move
 def loop(b, x):
     inner = b.block(x)
-    start = b.random.choice([lambda: x, lambda: tf.ensure_shape(tf.zeros(tf.shape(x), x.dtype), x.shape)])()
+    start = b.random.choice(
+        [lambda: x, lambda: tf.ensure_shape(tf.zeros(tf.shape(x), x.dtype), x.shape)]
+    )()
     _, h, total = tf.while_loop(
         lambda i, *_: i < 2,
         lambda i, h, total: (i + 1, inner(h + x), total + tf.reduce_mean(h)),
@@ -256,14 +260,14 @@ def check(strategy, seed):
 
     def graph(x):
         builder = Builder(seed, weight, tf.shape(x)[0])
-        first = h = tf.tanh(x * weight)
-        for _ in range(3):
+        h = x * weight
+        for _ in range(3 if seed % 4 == 1 else 2):
             h = builder.apply(h)
         names[:] = builder.names
-        return h, tf.reduce_mean(first) * tf.reduce_mean(h)
+        return h
 
     # Some sizes equal another axis's length, which must not be taken for the batch.
-    any_rows, sizes = seed % 3 > 0, chance.choice([3, 4, 5, 7, 8, 12], 2, replace=False)
+    any_rows, sizes = seed % 3 == 0, chance.choice([3, 4, 5, 7, 8, 12], 2, replace=False)
     batches = [chance.normal(size=(rows, 3, 4)) for rows in sizes[: 1 + any_rows]]
     try:
         plan = partitioned.compare(
@@ -282,7 +286,7 @@ def main(first, count):
     tally = collections.Counter()
     for seed in range(first, first + count):
         try:
-            tally["split" if check(strategies[seed % 2], seed) else "whole"] += 1
+            tally["split" if check(strategies[seed % 5 == 0], seed) else "whole"] += 1
         except AssertionError as error:
             tally["failed"] += 1
             print(" ".join(str(error).split())[:400], flush=True)

@@ -5,6 +5,8 @@ import contextlib
 import functools
 import importlib
 import itertools
+import pathlib
+import tempfile
 
 import numpy as np
 from absl.testing import parameterized
@@ -19,6 +21,7 @@ MAX_DEVICES = 3
 
 _pools = {}
 _bodies = {}
+_folders = []
 
 
 def combinations(**options):
@@ -106,6 +109,12 @@ def _in_worker(kind, devices, body, args):
     _make_cpus()
     strategy = CollectiveStrategy([f"{kind}:{i}" for i in range(devices)]) if devices else None
     return (body(strategy, *args),)
+
+
+def scratch_folder():
+    """A new one, which lasts as long as this worker."""
+    _folders.append(tempfile.TemporaryDirectory())
+    return pathlib.Path(_folders[-1].name)
 
 
 def replica_id():

@@ -1,8 +1,11 @@
 """Runs a step through the partitioner, and compares it with the same step on the whole batch."""
 
+import logging
+
 import numpy as np
 import tensorflow as tf
 
+from collective_strategy import logs
 from collective_strategy.input.global_batch import read_batch
 from collective_strategy.partition import PartitionedFunction
 
@@ -25,7 +28,8 @@ def with_gradients(function, *variables):
             outputs = tf.nest.flatten(function(x))
             real = [tf.cast(each, tf.float64) for each in outputs if each.dtype.is_floating]
             # Not a sum of terms, so that each row's gradient depends on all rows.
-            loss = tf.sqrt(sum(tf.reduce_sum(tf.sin(each) ** 2) for each in real) + np.float64(1))
+            terms = [tf.reduce_sum(tf.sin(each)) for each in real]
+            loss = tf.asinh(tf.add_n(terms or [tf.zeros([], tf.float64)]))
         gradients = tape.gradient(loss, [x, *variables], unconnected_gradients="zero")
         return outputs + list(map(tf.convert_to_tensor, gradients))
 
@@ -47,3 +51,19 @@ def compare(strategy, step, batches, any_rows=False, tolerance=1e-8, is_compiled
     for data in map(tf.constant, batches):
         assert_same(function(batch_of(strategy, data, any_rows)), step(data), tolerance)
     return function.last_plan
+
+
+class Messages(logging.Handler):
+    """Collects what the package logs, even if it has said so before."""
+
+    def __enter__(self):
+        self.found = []
+        logs.warn_once.cache_clear()
+        logging.getLogger("collective_strategy").addHandler(self)
+        return self.found
+
+    def __exit__(self, *_):
+        logging.getLogger("collective_strategy").removeHandler(self)
+
+    def emit(self, record):
+        self.found.append(record.getMessage())

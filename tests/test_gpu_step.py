@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-from collective_strategy import CollectiveStrategy
+from collective_strategy import CollectiveStrategy, partition
 from tests import layouts, simulator
 from tests.layouts import ON_GPUS, combinations
 
@@ -73,10 +73,12 @@ class Gate(keras.Layer):
         return min(collections.Counter(packs).values(), default=0)
 
     def call(self, x):
+        def wait(dy):
+            return [tf.numpy_function(self.wait, [dy], dy.dtype, stateful=False)]
+
         @tf.custom_gradient
         def gated(x):
-            wait = lambda dy: tf.numpy_function(self.wait, [dy], dy.dtype, stateful=False)  # noqa: E731
-            return tf.identity(x), lambda dy: tf.ensure_shape(wait(dy), dy.shape)
+            return tf.identity(x), lambda dy: partition.row_by_row("gate", wait, [dy], [dy])[0]
 
         return gated(x)
 

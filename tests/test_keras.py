@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from absl.testing import parameterized
 
-from tests import keras_scripts, layouts
+from tests import hub_scripts, keras_scripts, layouts
 from tests.keras_scripts import BATCH, SCRIPTS, X, Y, build, fit
 from tests.layouts import ON_GPUS, combinations, on_each_worker
 from tests.parity import ON_OLDEST_KERAS, assert_matches_one_device
@@ -55,6 +55,11 @@ class ParityTest(parameterized.TestCase):
         env = ON_OLDEST_KERAS
         self.assertStartsWith(layouts.run("1x0", lambda _: keras.__version__, **env)[0], "3.12.")
         assert_matches_one_device("2x1", SCRIPTS[name], **env)
+
+    @combinations(name=["bert_classifier", "gpt2_with_lora_and_perplexity", "two_towers"])
+    @pytest.mark.slow
+    def test_other_peoples_models(self, name):
+        assert_matches_one_device("2x1", getattr(hub_scripts, name), **ON_OLDEST_KERAS)
 
     @pytest.mark.slow
     def test_tf_keras(self):
@@ -150,7 +155,7 @@ class BehaviourTest(parameterized.TestCase):
             )
             return last - first - 1
 
-        assert count(1) == count(3) <= 7
+        assert count(1) == count(3) == 2  # The next batch, and one pack.
 
     @on_each_worker(["1x2"])
     def test_an_embedding_reads_only_its_rows(strategy):
@@ -197,14 +202,14 @@ np.testing.assert_equal(train(), before)
 
     @on_each_worker(["1x1"])
     def test_a_name_that_keras_has_moved_is_reported(_):
-        from keras.src.losses import loss
+        from keras.src.saving import saving_lib
 
         from collective_strategy import CollectiveStrategy
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.delattr(loss, "reduce_weighted_values")
+            patch.delattr(saving_lib, "save_weights_only")
             with pytest.raises(
-                RuntimeError, match=r"has no keras\.src\.losses\.loss\.reduce_weighted"
+                RuntimeError, match=r"has no keras\.src\.saving\.saving_lib\.save_w"
             ):
                 CollectiveStrategy()
 

@@ -64,7 +64,7 @@ def compiled_fit(strategy, sparse):
     x, y = IDS[:13].astype("float32"), LABELS[:13]
     history = model.fit(x, y, 6, 2, 0, validation_data=(x[:6], y[:6]), shuffle=False).history
     if strategy:
-        assert model.jit_compile and counter.steps.numpy() == (4 if sparse else 6)
+        assert model.jit_compile and counter.steps.numpy() == 6
     return (
         history,
         model.predict(x[:7], 6, verbose=0),

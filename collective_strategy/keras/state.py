@@ -57,7 +57,10 @@ class ModelState:
         written = set(self._written_by_functions or ())
         if self._extended.write_count != self._writes_seen:
             for index, variable in enumerate(self._variables()):
-                if isinstance(variable, MirroredVariable) and variable.written_at > self._writes_seen:
+                if (
+                    isinstance(variable, MirroredVariable)
+                    and variable.written_at > self._writes_seen
+                ):
                     written.add(index)
                     if (
                         variable.traced_at > self._writes_seen

@@ -8,6 +8,7 @@ Nothing here knows of Keras.
 
 from collective_strategy.partition.deferred import MAKE_WHOLE, Deferred
 from collective_strategy.partition.function import PartitionedFunction
+from collective_strategy.partition.row_by_row import row_by_row
 from collective_strategy.partition.tracing import as_one_device, strategy_in_step, with_all_replicas
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Deferred",
     "PartitionedFunction",
     "as_one_device",
+    "row_by_row",
     "strategy_in_step",
     "with_all_replicas",
 ]

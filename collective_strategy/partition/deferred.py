@@ -16,7 +16,6 @@ from collective_strategy.partition.tracing import with_all_replicas
 _by_key: "weakref.WeakValueDictionary[int, Deferred]" = weakref.WeakValueDictionary()
 
 
-
 @dataclasses.dataclass(eq=False)
 class Deferred:
     """An op with a rule and an implementation of its own.
@@ -101,5 +100,8 @@ def plan_whole(facts: list[Fact]) -> tuple[list[Layout], list[Fact]]:
 
 
 MAKE_WHOLE = Deferred(
-    "whole values", plan_whole, lambda _, tensors, __: tensors, gradient=lambda _, *upstream: upstream
+    "whole values",
+    plan_whole,
+    lambda _, tensors, __: tensors,
+    gradient=lambda _, *upstream: upstream,
 )

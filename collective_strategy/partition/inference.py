@@ -39,6 +39,14 @@ def small_constant(tensor: tf.Tensor) -> tuple[int, ...] | None:
     return None if value is None else tuple(np.ravel(value).tolist())
 
 
+def _evaluate(tensor: tf.Tensor) -> _Known:
+    """Of a tensor that is computed from small constants. Its very shape may depend on them."""
+    if tensor.dtype.is_integer and not tensor.shape.is_fully_defined():
+        value = _tf.try_evaluate_constant(tensor)
+        tensor = tensor if value is None else tf.constant(value)
+    return shape_of(tensor), small_constant(tensor)
+
+
 def _is_small(shape: Shape, dtype: tf.DType) -> bool:
     is_number = dtype.is_integer or dtype.is_bool or dtype in (tf.float32, tf.float64)
     return is_number and is_static(shape) and Fact(WHOLE, shape).size <= _MOST_ELEMENTS
@@ -61,6 +69,13 @@ class Inference:
         if node.kind in MEASURES:
             measured = (_measure(node.kind, each.shape) for each in inputs)
             return [found or known for found, known in zip(measured, traced, strict=True)]
+        if node.kind == "LookupTableFindV2":  # Its shape function needs what a handle may lack.
+            keys, values = inputs[1].shape, node.outputs[0].shape
+            return (
+                traced if keys is None or values is None else [(keys + values[len(keys) :], None)]
+            )
+        if node.kind == "DenseBincount" and len(rows := inputs[0].shape or ()) == 2:
+            return [(merge_shapes((rows[0], None), traced[0][0]), None)]  # Its width may be open.
         folds = node.effect is Effect.NONE and all(each.constant is not None for each in inputs)
         all_static = all(is_static(each.shape) for each in (*node.inputs, *node.outputs))
         if all_static and not (folds and any(_is_small(v.shape, v.dtype) for v in node.outputs)):
@@ -108,7 +123,7 @@ class Inference:
                 outputs = node.copy(list(map(self._stand_in, node.inputs, inputs)))
             except ValueError:
                 return []
-            return [(shape_of(each), small_constant(each) if folds else None) for each in outputs]
+            return [_evaluate(each) if folds else (shape_of(each), None) for each in outputs]
 
     def _stand_in(self, value: Value, fact: Fact) -> tf.Tensor:
         constant = None if value.is_container else fact.constant

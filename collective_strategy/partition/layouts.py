@@ -44,6 +44,16 @@ class Split(NamedTuple):
         unit = math.gcd(*lengths)
         return cls(axis, tuple(length // unit for length in lengths))
 
+    def padded(self, axis: int, before: int, length: int, after: int) -> "Split":
+        """With zeros around it. Those are taken for segments like its own, as they are in the
+        gradient of a slice."""
+        own = self.lengths(length)
+
+        def zeros(count: int) -> list[int]:
+            return [count] if count % own[0] else [own[0]] * (count // own[0])
+
+        return Split.of_lengths(axis, [*zeros(before), *own, *zeros(after)])
+
     def at(self, axis: int) -> "Split":
         return Split(axis, self.segments)
 

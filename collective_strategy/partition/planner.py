@@ -163,7 +163,8 @@ class _Pass:
     def _choose(self, node: Node, inputs: list[Fact], shapes: list[Shape]) -> NodePlan:
         if node.kind in MEASURES:
             is_batch = tuple(  # For each input, whether its split axis is as long as the batch.
-                isinstance(each.layout, Split) and (each.shape or ())[each.layout.axis] == self._rows
+                isinstance(each.layout, Split)
+                and (each.shape or ())[each.layout.axis] == self._rows
                 for each in inputs
             )
             return NodePlan((ANY,) * len(inputs), (WHOLE,) * len(shapes), options=is_batch)

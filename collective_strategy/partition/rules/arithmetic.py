@@ -15,6 +15,7 @@ ELEMENTWISE = """
     Abs Neg Sign Ceil Floor Rint Round Square Sqrt Rsqrt Reciprocal Inv Exp Expm1 Log Log1p
     Sin Cos Tan Asin Acos Atan Atan2 Sinh Cosh Tanh Asinh Acosh Atanh
     Erf Erfc Erfinv Ndtri Lgamma Digamma Polygamma Igamma Igammac Zeta Betainc BesselI0e BesselI1e
+    IgammaGradA
     Relu Relu6 LeakyRelu Elu Selu Sigmoid Softplus Softsign
     ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad
     TanhGrad SqrtGrad RsqrtGrad ReciprocalGrad InvGrad

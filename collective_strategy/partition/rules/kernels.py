@@ -37,6 +37,8 @@ _BATCHED = _table(
         DepthwiseConv2dNativeBackpropInput""": _Batched((2,), shape_input=0),
         """Conv2DBackpropFilter Conv3DBackpropFilterV2
         DepthwiseConv2dNativeBackpropFilter""": _Batched((0, 2), sums_batch=True),
+        "Dilation2DBackpropInput": _Batched((0, 2)),
+        "Dilation2DBackpropFilter": _Batched((0, 2), sums_batch=True),
         "AvgPoolGrad AvgPool3DGrad": _Batched((1,), shape_input=0),
     }
 )
@@ -47,7 +49,7 @@ _CORE_RANKS = {
         """Softmax LogSoftmax TopKV2 NthElement RGBToHSV HSVToRGB FFT IFFT RFFT IRFFT
         MatrixDiagV3""": (1,),
         """MatrixBandPart MatrixDiagPartV3 MatrixInverse MatrixDeterminant LogMatrixDeterminant
-        Cholesky Qr FFT2D IFFT2D RFFT2D IRFFT2D""": (2,),
+        Cholesky Qr Svd FFT2D IFFT2D RFFT2D IRFFT2D""": (2,),
         "AdjustContrastv2 AdjustHue AdjustSaturation": (3,),
         "MatrixSolve MatrixTriangularSolve": (2, 2),
         "MatrixSetDiagV3": (2, 1),

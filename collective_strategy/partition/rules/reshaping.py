@@ -133,8 +133,7 @@ def pad(site: Site) -> NodePlan | None:
         return site.plan({0: split}, split)
     if before % site.rows or after % site.rows or site.node.kind.startswith("Mirror"):
         return None
-    lengths = split.lengths(site.shape(0)[split.axis] or 0)
-    result = Split.of_lengths(split.axis, [before, *lengths, after])
+    result = split.padded(split.axis, before, site.shape(0)[split.axis] or 0, after)
     return site.plan({0: split}, result, trace=_pad_own_rows, options=(split.axis,))
 
 

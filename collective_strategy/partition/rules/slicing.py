@@ -164,10 +164,9 @@ def strided_slice_gradient(site: Site) -> NodePlan | None:
             start, stop, _ = slice(kept.start, kept.stop).indices(length)
             if start % site.rows or length % site.rows:
                 return None
-            lengths = [start, *split.lengths(stop - start), length - stop]
             padding = start // site.rows, (length - stop) // site.rows
             options = kept.source, kept.target, kept.entry, padding
-            result = Split.of_lengths(kept.source, lengths)
+            result = split.padded(kept.source, start, stop - start, length - stop)
             return site.plan({4: split}, result, trace=_unstride_segments, options=options)
     return None
 
