@@ -57,7 +57,7 @@ def writes_on_the_chief(strategy):
                 write()
             results.append(model.train_on_batch(X[:6], Y[:6]))
     if strategy:
-        assert ["/kernel' and 3 more differed" in each for each in messages] == [
+        assert ["' and 4 more differed" in each for each in messages] == [
             True
         ] * strategy.is_chief
     return results, model.get_weights()

@@ -77,6 +77,10 @@ class RulesTest(parameterized.TestCase):
         self.assertEqual(gives(out[0].op), (*[Split(1)] * 3, OPAQUE, OPAQUE))
         self.assertEqual(gives(back[0].op), (*[Split(1)] * 3, SUM))
 
+    @on_each_worker(["1x2"], seed=[1136, 1282])
+    def test_gradients_of_nested_branches(strategy, seed):
+        assert fuzzing.check(strategy, seed)
+
     @on_each_worker(["3x1", "1x2"])
     def test_random_graphs(strategy):
         first = 12 * strategy.num_workers

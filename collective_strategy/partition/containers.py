@@ -63,6 +63,7 @@ class Containers:
         self._items: dict[Node, Fact] = {UNKNOWN_MAKER: Fact()}
         self._kept_whole = {UNKNOWN_MAKER}
         self._arms: dict[Node, Arms] = {}
+        self._sources: dict[Value, Value] = {}
 
     def keep_whole(self, container: Fact) -> None:
         """For one that goes to an op with no rule."""
@@ -77,7 +78,8 @@ class Containers:
         else:
             sources = inputs if kind == "AddN" else inputs[:1]
             makers = frozenset().union(*(each.makers for each in sources))
-        item = self._unify(self._possible(makers, arms), _written_item(node, inputs))
+        possible = self._possible(node, makers, arms) if kind == "OptionalGetValue" else set(makers)
+        item = self._unify(possible, _written_item(node, inputs))
         layout = item.layout if item else WHOLE
 
         needs: list[Layout] = [WHOLE] * len(inputs)
@@ -105,14 +107,27 @@ class Containers:
             plan = plan._replace(trace=_whole_item_shape, options=(layout.axis,))
         return plan, outputs
 
-    def _possible(self, makers: Iterable[Node], arms: Arms) -> set[Node]:
+    def source_of(self, value: Value) -> Value:
+        """The value that was put into an optional, if `value` is known to be that one."""
+        return self._sources.get(value, value)
+
+    def _possible(self, opener: Node, makers: Iterable[Node], arms: Arms) -> set[Node]:
         """A branch's arms share their optionals, and each arm of its gradient opens its own."""
-        return {
-            maker
-            for maker in makers
-            if maker.kind != "OptionalFromValue"
-            or all(arms.get(choice, arm) == arm for choice, arm in self._arms[maker].items())
-        }
+        [wanted] = opener.outputs
+
+        def may_be_opened(maker: Node) -> bool:
+            if maker.kind != "OptionalFromValue":
+                return maker.kind != "OptionalNone"
+            held = tf.TensorSpec(maker.inputs[0].shape, maker.inputs[0].dtype)
+            fits = held.is_compatible_with(tf.TensorSpec(wanted.shape, wanted.dtype))
+            return fits and all(arms.get(by, arm) == arm for by, arm in self._arms[maker].items())
+
+        possible = set(filter(may_be_opened, makers))
+        self._sources.pop(wanted, None)
+        for maker in possible if len(possible) == 1 else ():
+            if maker.kind == "OptionalFromValue" and self._arms[maker]:  # Then it ran only once.
+                self._sources[wanted] = self.source_of(maker.inputs[0])
+        return possible
 
     def _unify(self, makers: set[Node], written: Fact | None) -> Fact | None:
         """Gives all these containers one kind of item, which covers `written`, and returns it."""
@@ -142,9 +157,9 @@ def _written_item(node: Node, inputs: Sequence[Fact]) -> Fact | None:
         layout = (
             given.layout if isinstance(given.layout, Split) or given.layout is OPAQUE else WHOLE
         )
-        # Gradients keep shapes in containers. Those are never added up or filled with zeros.
-        is_shape = node.inputs[_ITEM_INPUT[node.kind]].dtype.is_integer or given.makers
-        constant = given.constant if node.kind in _WRITE_EVERY_ITEM and is_shape else None
+        # Gradients keep shapes and choices in containers. Those are never added up or zeroed.
+        is_exact = not node.inputs[_ITEM_INPUT[node.kind]].dtype.is_floating
+        constant = given.constant if node.kind in _WRITE_EVERY_ITEM and is_exact else None
         return dataclasses.replace(given, layout=layout, constant=constant)
     if node.kind in _STACK_INPUT:
         given = inputs[_STACK_INPUT[node.kind]]

@@ -94,6 +94,7 @@ class _Pass:
         self._containers = Containers(rows)
         self._arms: Arms = {}
         self._loops_around = 0
+        self._waves: dict[Node, int] = {}  # Of the nodes that others may have to come after.
 
     def run(self) -> Plan:
         body = self._planner.program.body
@@ -135,7 +136,8 @@ class _Pass:
         else:
             known = self._planner.inference.outputs_of(node, inputs)
             plan = self._choose(node, inputs, [shape for shape, _ in known])
-        wave, inexact, repeated_for = 0, self._is_inexact(node), None
+        wave = max((self._waves.get(each, 0) for each in node.after), default=0)
+        inexact, repeated_for = self._is_inexact(node), None
         for fact, need in zip(inputs, plan.needs, strict=True):
             if need is ANY:
                 continue
@@ -146,6 +148,8 @@ class _Pass:
             inexact |= fact.inexact and not transferred
             is_gathered = transferred and isinstance(fact.layout, Split)
             repeated_for = repeated_for or (node if is_gathered else fact.repeated_for)
+        if node.effect is not Effect.NONE and not node.is_private:
+            self._waves[node] = wave
         if node.deferred and node.deferred.expects_gathers:
             repeated_for = None
         elif draws.is_draw(node):
@@ -218,7 +222,8 @@ class _Pass:
             self._plan.only_arm[node] = node.blocks[arms[0]]
         by_arm, outer = [], self._arms
         for arm in arms:
-            self._arms = {**outer, node.inputs[0]: arm}
+            if not self._loops_around:  # There, an optional may come from another iteration.
+                self._arms = {**outer, self._containers.source_of(node.inputs[0]): arm}
             by_arm.append(zip(node.blocks[arm].results, self._block(node.blocks[arm]), strict=True))
         self._arms = outer
         outputs = []
@@ -237,7 +242,7 @@ class _Pass:
     def _loop(self, node: Node, inputs: list[Fact]) -> tuple[NodePlan, list[Fact]]:
         """Widens what is known of the variables until it holds for every iteration."""
         variables, kept_whole = list(map(_carried, inputs)), set()
-        outer, self._arms = self._arms, {}  # An optional may come from another iteration.
+        outer, self._arms = self._arms, {}
         self._loops_around += 1
         while True:
             self._facts.update(zip(node.variables, variables, strict=True))
