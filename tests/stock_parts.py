@@ -111,9 +111,7 @@ def layer(name):
     if name.endswith("Cell"):
         made = layers.RNN(made)
     for_images = "image_preprocessing" in type(made).__module__
-    return made, _LAYER_INPUTS.get(
-        name, _BY_RANK.get(name[-2:], None) or _default(name, for_images)
-    )
+    return made, _LAYER_INPUTS.get(name, _BY_RANK.get(name[-2:]) or _default(name, for_images))
 
 
 def _default(name, for_images):

@@ -144,7 +144,7 @@ class BehaviourTest(parameterized.TestCase):
                 ]
 
             model = build(strategy, middle, metrics=["mae", "mse", "mape"][:size])
-            fit(model, epochs=1)
+            model.train_on_batch(X[:BATCH], Y[:BATCH])
             with pytest.raises(tf.errors.InvalidArgumentError, match="does not match") as before:
                 strategy.reduce("SUM", tf.ones([strategy.rank]), None)
             model.train_on_batch(X[:BATCH], Y[:BATCH])

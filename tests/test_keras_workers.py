@@ -57,9 +57,7 @@ def writes_on_the_chief(strategy):
                 write()
             results.append(model.train_on_batch(X[:6], Y[:6]))
     if strategy:
-        assert ["' and 4 more differed" in each for each in messages] == [
-            True
-        ] * strategy.is_chief
+        assert ["' and 4 more differed" in each for each in messages] == [True] * strategy.is_chief
     return results, model.get_weights()
 
 
@@ -90,7 +88,7 @@ def _listed(value):
 
 
 def late_variables(strategy):
-    """LoRA, a new head and its optimizer, all from outside the scope and different on each worker."""
+    """LoRA, a new head and its optimizer, from outside the scope and different on each worker."""
     base = build(strategy)
     keras.utils.set_random_seed(0 if is_chief(strategy) else 1)
     base.layers[1].enable_lora(2)

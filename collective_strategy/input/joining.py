@@ -11,8 +11,9 @@ from collective_strategy.input.staging import HOST, Nest
 
 _REMEDY = "Give all workers the same dataset, with an auto_shard_policy of DATA"
 _PADDED = (
-    "The replicas' parts of a batch have the shapes {}, so they are padded with zeros to one shape. "
-    f"A model that does not mask zeros will see them. {_REMEDY}, or pad to a fixed length."
+    "The replicas' parts of a batch have the shapes {}, so they are padded with zeros to one "
+    f"shape. A model that does not mask zeros will see them. {_REMEDY}, or pad to a fixed "
+    "length."
 )
 _NOT_ROWS = (
     "Each replica read its own batch, which has a tensor that is not one row for each example: {}. "

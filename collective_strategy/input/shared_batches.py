@@ -196,7 +196,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
             element = self._open(own) if own.has_value() else None
         self.unread = self.unread - (self.unread > 0) if element else 0
         if self._ops.num_workers == 1:
-            return Element(*element, [note]) if element else None
+            return Element(element[0], element[1], [note]) if element else None
         mark = element[-1].numpy() if element else _END
         messages = self._ops.exchange_now(note + b"\n" + mark, _NEXT_BATCH)
         notes, marks = zip(*(each.split(b"\n", 1) for each in messages), strict=True)

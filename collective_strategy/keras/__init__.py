@@ -44,7 +44,6 @@ HOOKS = (
     Hook(_TRAINER, f"{_MODEL}._maybe_symbolic_build", trainer.build_optimizer),
     Hook(_TRAINER, f"{_MODEL}._make_function", steps.make_function),
     Hook(_TRAINER, f"{_MODEL}.make_predict_function", steps.make_predict_function),
-    Hook(_TRAINER, f"{_MODEL}.predict", trainer.predict_in_order),
     Hook(_TRAINER, "TFEpochIterator.__init__", trainer.agree_on_epoch_length),
     Hook(
         "keras.src.optimizers.base_optimizer",

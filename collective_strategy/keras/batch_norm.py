@@ -4,6 +4,7 @@ The moving statistics are the whole batch's. In a partitioned step they travel w
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -15,7 +16,7 @@ from collective_strategy.partition.rows import Rows
 from collective_strategy.patching import Original
 from collective_strategy.replica import CollectiveReplicaContext
 
-_Layer = keras.layers.BatchNormalization
+_Layer: TypeAlias = keras.layers.BatchNormalization
 _Plan = tuple[Sequence[Layout], Sequence[Fact]]
 
 

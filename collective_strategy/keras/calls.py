@@ -83,8 +83,8 @@ def _adopt_or_warn(model: keras.Model) -> None:
         model.train_function = model.test_function = model.predict_function = None
     elif not tf.distribute.has_strategy():
         warnings.warn(
-            f"The model {model.name!r} was made outside strategy.scope(), so each worker trains its "
-            "own copy alone, on one device. Make it inside `with strategy.scope():`.",
+            f"The model {model.name!r} was made outside strategy.scope(), so each worker trains "
+            "its own copy alone, on one device. Make it inside `with strategy.scope():`.",
             ParityWarning,
             stacklevel=4,
         )

@@ -91,7 +91,7 @@ def _require_same(model: keras.Model, settings: list[_Setting]) -> None:
         for ours, other in itertools.zip_longest(first, theirs, fillvalue=["", "missing"]):
             if ours[1] != other[1]:
                 raise ValueError(
-                    f"The workers' models differ: {ours[0] or other[0]} is {ours[1]} on rank 0, but "
-                    f"{other[1]} on rank {rank}. All workers must set it up alike. Sort what comes "
-                    "out of a set, and adapt layers on the same data."
+                    f"The workers' models differ: {ours[0] or other[0]} is {ours[1]} on rank 0, "
+                    f"but {other[1]} on rank {rank}. All workers must set it up alike. Sort what "
+                    "comes out of a set, and adapt layers on the same data."
                 ) from None

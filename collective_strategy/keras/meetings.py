@@ -50,7 +50,7 @@ def wait_for_all(strategy: tf.distribute.Strategy, news: Nest = None) -> list[Ne
 @contextlib.contextmanager
 def entering_call(strategy: tf.distribute.Strategy, name: str) -> Iterator[bool]:
     """Yields whether all workers make this call. Outside callbacks, they have to."""
-    if _meeting.get() is not strategy:
+    if _meeting.get() != strategy:
         yield True
         return
     # The functions on the stack tell one callback from another, wherever its file is.
@@ -130,7 +130,7 @@ def _raised(group: keras.callbacks.CallbackList, fit: Fit | None) -> list[str]:
 
 
 def _hold_flag(group: keras.callbacks.CallbackList, state: ModelState, event: str) -> None:
-    """A wish to stop that came from no callback, but a signal handler perhaps, waits for a meeting."""
+    """A wish to stop from outside the callbacks, as from a signal handler, awaits a meeting."""
     flag = _FLAG_READ_AFTER.get(event)
     if flag and getattr(group._model, flag, False):
         setattr(group._model, flag, False)

@@ -78,18 +78,15 @@ def _reduced_by(recipe: Recipe, grads: list[Gradient]) -> list[Gradient]:
         grads = [None if each is None else tf.convert_to_tensor(each) for each in grads]
     summands = Summands(grads)
 
+    def is_sparse(gradient: Gradient) -> bool:
+        return isinstance(gradient, tf.IndexedSlices)
+
     def parts(gradients: list[Gradient]) -> list[tf.Tensor]:
-        return [
-            part
-            for each in gradients
-            if each is not None
-            for part in (
-                (each.values, each.indices) if isinstance(each, tf.IndexedSlices) else [each]
-            )
-        ]
+        present = [each for each in gradients if each is not None]
+        return tf.nest.flatten([(g.values, g.indices) if is_sparse(g) else g for g in present])
 
     specs = [
-        tf.TensorSpec([None, *part.shape[1:]] if part is not each else part.shape, part.dtype)
+        tf.TensorSpec([None, *part.shape[1:]] if is_sparse(each) else part.shape, part.dtype)
         for each in grads
         for part in parts([each])
     ]
@@ -102,10 +99,9 @@ def _reduced_by(recipe: Recipe, grads: list[Gradient]) -> list[Gradient]:
     rest = iter(deferred(summands.tensors, specs))
 
     def reduced(own: tf.Tensor | tf.IndexedSlices) -> Gradient:
-        is_sparse = isinstance(own, tf.IndexedSlices)
-        return (
-            tf.IndexedSlices(next(rest), next(rest), own.dense_shape) if is_sparse else next(rest)
-        )
+        if is_sparse(own):
+            return tf.IndexedSlices(next(rest), next(rest), own.dense_shape)
+        return next(rest)
 
     return [None if each is None else reduced(each) for each in grads]
 

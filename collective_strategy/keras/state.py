@@ -19,11 +19,13 @@ _states: "weakref.WeakKeyDictionary[keras.Model, ModelState]" = weakref.WeakKeyD
 
 
 class ModelState:
-    """Attributes:
-    also_used: Variables that the steps use and that Keras may not know of.
-    is_doubted: Whether all variables are to be compared before the next step.
-    wants_meeting: Whether this worker has news for the others, such as a wish to stop.
-    has_meeting: Whether any had, so that all meet after the step in progress.
+    """What this worker knows of one model's copies.
+
+    Attributes:
+        also_used: Variables that the steps use and that Keras may not know of.
+        is_doubted: Whether all variables are to be compared before the next step.
+        wants_meeting: Whether this worker has news for the others, such as a wish to stop.
+        has_meeting: Whether any had, so that all meet after the step in progress.
     """
 
     def __init__(self, model: keras.Model) -> None:

@@ -102,7 +102,7 @@ class _Runner:
             return outputs
 
     def _run_eagerly(self, state: ModelState, batch: GlobalBatch) -> Nest:
-        """There is no graph to partition, so each worker computes all, and rank 0's results count."""
+        """With no graph to partition, each worker computes all, and rank 0's results count."""
         warn_once(
             "With run_eagerly, every worker computes the whole batch. The result is right, but no "
             "faster than on one device."

@@ -53,17 +53,6 @@ def build_optimizer(original: Original, model: Any, *args: Any, **kwargs: Any) -
             model.optimizer.build(model.trainable_variables)
 
 
-def predict_in_order(original: Original, model: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """Sharding by file would change the order of the rows, so it is done only on request."""
-    if (
-        strategy_of(model)
-        and isinstance(x, tf.data.Dataset)
-        and sharding.policy_of(x) == sharding.Policy.AUTO
-    ):
-        x = sharding.with_policy(x, sharding.Policy.DATA)
-    return original(model, x, *args, **kwargs)
-
-
 class _AdapterOfLength:
     def __init__(self, adapter: Any, num_batches: int | None) -> None:
         self._adapter = adapter
@@ -83,6 +72,13 @@ class _GlobalBatches:
         return steps.batches_of(self._model, self._dataset)
 
 
+def _shared_unless_told(x: object) -> object:
+    """Sharding by file makes other batches than one device's, so it is done only on request."""
+    if isinstance(x, tf.data.Dataset) and sharding.policy_of(x) == sharding.Policy.AUTO:
+        return sharding.with_policy(x, sharding.Policy.DATA)
+    return x
+
+
 def _place_for_input(
     strategy: tf.distribute.Strategy | None, x: object
 ) -> contextlib.AbstractContextManager[None]:
@@ -93,6 +89,8 @@ def _place_for_input(
 
 def agree_on_epoch_length(original: Original, epochs: Any, *args: Any, **kwargs: Any) -> None:
     """Keras would count this worker's batches. They are rank 0's, or run until all have ended."""
+    if is_collective(kwargs.get("distribute_strategy")):
+        kwargs["x"] = _shared_unless_told(kwargs["x"])
     with _place_for_input(kwargs.get("distribute_strategy"), kwargs.get("x")):
         original(epochs, *args, **kwargs)
     strategy = epochs._distribute_strategy

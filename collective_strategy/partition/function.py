@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -27,7 +28,7 @@ from collective_strategy.partition.rows import Rows
 from collective_strategy.partition.schedule import Scheduler
 from collective_strategy.partition.tracing import as_one_device
 
-_Concrete = tf.types.experimental.ConcreteFunction
+_Concrete: TypeAlias = tf.types.experimental.ConcreteFunction
 _NOTABLE_BYTES = 256 << 10  # Below this, a gather takes about as long as an empty collective.
 _NOTABLE_SHORT_BATCHES = 3  # In a row. One at the end of each epoch costs nothing.
 _COMPOSITE_INPUT = Node("an input that is ragged, sparse or not one row for each example", [])

@@ -6,7 +6,7 @@ import sysconfig
 from collective_strategy._build import PACKAGE
 from collective_strategy.partition.program import Node
 
-_LIBRARIES = (*(sysconfig.get_path(name) for name in ("purelib", "stdlib")), PACKAGE)
+_LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), str(PACKAGE))
 
 
 def where(node: Node) -> str:

@@ -13,8 +13,10 @@ from collective_strategy.variables import LikePlainVariable, SyncOnReadVariable
 
 
 class Resources:
-    """Attributes:
-    variables: By the value that stands for each in the program.
+    """The captures of one program.
+
+    Attributes:
+        variables: By the value that stands for each in the program.
     """
 
     def __init__(
@@ -44,7 +46,7 @@ class Resources:
         return {value for node in nodes for value in node.inputs if value.dtype == tf.resource}
 
     def refresh_stand_ins(self) -> None:
-        """For variables made outside the scope, which only the first local replica really writes."""
+        """Only the first local replica writes a variable that is from outside the scope."""
         for value, copies in self._stand_ins.items():
             for copy in copies:
                 copy.assign(self.variables[value], read_value=False)

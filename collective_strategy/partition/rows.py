@@ -129,4 +129,6 @@ def _rescale(length: Count, before: Count, after: Count) -> Count:
 
 
 def _like(count: Count, other: Count) -> Count:
-    return tf.cast(count, other.dtype) if tf.is_tensor(count) and tf.is_tensor(other) else count
+    if isinstance(count, int) or isinstance(other, int):
+        return count
+    return tf.cast(count, other.dtype)

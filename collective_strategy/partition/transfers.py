@@ -67,7 +67,7 @@ def make_whole(
 def _with_fine_sums_as_one(
     launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held], options: _tf.Options
 ) -> list[tf.Tensor]:
-    """They are vectors. Each number travels as two of float32, so that it can join the gradients."""
+    """They are vectors. Each number travels as two float32s, to join the gradients' pack."""
     fine = [each.tensor for each in values if each.layout is FINE_SUM]
     joined = tf.concat(fine, 0)
     high = tf.bitcast(tf.bitcast(joined, tf.int64) & -(1 << _LOW_BITS), tf.float64)
