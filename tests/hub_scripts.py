@@ -23,7 +23,7 @@ def bert_classifier(strategy):
         model.compile(keras.optimizers.SGD(0.1), loss, metrics=["accuracy"], jit_compile=False)
     inputs = {"token_ids": TOKENS, "segment_ids": 0 * TOKENS, "padding_mask": MASK}
     results = fit(model, {k: v[:10] for k, v in inputs.items()}, TOKENS[:10, 0] % 3, batch_size=5)
-    return results, model.predict(inputs, 11, 0)
+    return results, model.predict(inputs, batch_size=11, verbose=0)
 
 
 def gpt2_with_lora_and_perplexity(strategy):

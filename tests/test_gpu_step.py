@@ -69,7 +69,7 @@ class Gate(keras.Layer):
         return gradient
 
     def launched(self):
-        packs = [each[1] for each in self.seen if each[2:] == [f"all_reduce:{PACK_BYTES}"]]
+        packs = [each[1] for each in self.seen if each[0] == "launch"]
         return min(collections.Counter(packs).values(), default=0)
 
     def call(self, x):
@@ -89,8 +89,12 @@ class CountsTest(parameterized.TestCase):
         for entries in on_simulator(layout, lambda strategy: record_step(build(strategy))):
             entries = from_backprop_to_update(entries)
             launches = [each for each in entries if each.startswith("launch")]
-            self.assertEqual(launches, [f"launch all_reduce:{PACK_BYTES}"] * LAYERS)
-            self.assertEqual(places_of("host_wait", entries), [len(entries) - 1])
+            extra = [int(each.removeprefix("launch all_reduce:")) - PACK_BYTES for each in launches]
+            # The loss and its metric's two variables travel with the layers' gradients.
+            self.assertEqual((len(extra), min(extra), sum(extra)), (LAYERS, 0, 3 * 4))
+            self.assertEqual(
+                places_of("host_wait", entries), [places_of("launch", entries)[-1] + 1]
+            )
             # On the GPU, a pack starts at its event, however late the host launches it.
             last_kernel = places_of(r"kernel .*gradient_tape/", entries)[-1]
             events = places_of("event", entries)
