@@ -1,9 +1,11 @@
 """Variables with a copy on each local device."""
 
 import contextlib
+import contextvars
 import functools
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,11 @@ from collective_strategy import _tf
 from collective_strategy.cross_device import ordering
 
 _Aggregation = tf.VariableAggregation
+
+# Where the workers may be running different code: asks them whether all make the same read.
+read_is_shared: contextvars.ContextVar[Callable[[], bool] | None] = contextvars.ContextVar(
+    "read_is_shared", default=None
+)
 
 
 def create_variable(
@@ -67,6 +74,8 @@ def _join_copies(
     variable = _tf.distribute_utils.create_mirrored_variable(
         strategy, create, classes, {}, **kwargs
     )
+    for copy in variable.values:  # TensorFlow does so only for those made outside a tf.function.
+        copy.handle._distributed_container = weakref.ref(variable)
     variable.awaits_first_workers_value = strategy.extended.is_alone
     return variable
 
@@ -230,6 +239,7 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
     """Each replica has its own value. A read from outside the replicas is a collective."""
 
     _is_as_created = True
+    is_kept_on_first = False  # Rank 0's copy has the whole value, as a partitioned step leaves it.
 
     def count_initial_value_once(self) -> None:
         """Each copy starts with the whole initial value, so their sum is not one device's."""
@@ -239,7 +249,7 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
 
     def keep_only_first_copy(self) -> None:
         """After each worker has put the whole value into its first copy."""
-        self._is_as_created = False
+        self._is_as_created, self.is_kept_on_first = False, True
         is_sum = self.aggregation == _Aggregation.SUM
         first = self.distribute_strategy.extended.job_ops.first_replica
         value = self._primary.read_value()
@@ -247,7 +257,8 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
             copy.assign(tf.zeros_like(value) if is_sum and rank else value)
 
     def _update_replica(self, update_fn: Callable[..., Any], value: Any, **kwargs: Any) -> Any:
-        self._is_as_created &= self.distribute_strategy.extended.is_alone
+        if not self.distribute_strategy.extended.is_alone:
+            self._is_as_created = self.is_kept_on_first = False
         return super()._update_replica(update_fn, value, **kwargs)
 
     def value(self) -> tf.Tensor:
@@ -261,6 +272,8 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
             return self._primary.read_value()
         if ops.launchers[0].has_ended and _is_writing_checkpoint():
             return self._read_after_fault()
+        if tf.executing_eagerly() and (is_shared := read_is_shared.get()) and not is_shared():
+            return self._read_without_others(ops.first_replica)
         if self.aggregation != _Aggregation.ONLY_FIRST_REPLICA:
             return super()._get_cross_replica()
         return ops.from_first_worker(self._primary.read_value())[0]
@@ -291,9 +304,21 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
         count, self._is_as_created = ops.num_replicas, False
         for replica, copy in enumerate(self.values[: len(ops.devices)], ops.first_replica):
             with tf.device(copy.device):
-                summed = self.aggregation == _Aggregation.SUM
-                updates.append(copy.assign(_share(value, replica, count) if summed else value))
+                own = value
+                if self.aggregation == _Aggregation.SUM and self.is_kept_on_first:
+                    own = tf.zeros_like(value) if replica else value
+                elif self.aggregation == _Aggregation.SUM:
+                    own = _share(value, replica, count)
+                updates.append(copy.assign(own))
         return tf.group(updates)
+
+    def _read_without_others(self, rank: int) -> tf.Tensor:
+        if rank or not self.is_kept_on_first:
+            raise ValueError(
+                f"Only some workers read {self.name!r}, which is combined from all. The chief can "
+                "read a metric of `fit` by itself; otherwise use the `logs` of the callback."
+            )
+        return self._primary.read_value()
 
     def _read_after_fault(self) -> tf.Tensor:
         """A metric must not keep the weights from being saved."""
@@ -309,6 +334,25 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
 
     def _gather_saveables_for_checkpoint(self) -> dict[str, Any]:
         return {"VARIABLE_VALUE": lambda name=self._common_name: _SyncOnReadSaveable(self, name)}
+
+
+def _allow_while_alone(cls: type, name: str) -> None:
+    """TensorFlow refuses these for a variable with several copies. A lone thread sees one."""
+    refusing = getattr(cls, name)
+
+    def method(self: LikePlainVariable, *args: object, **kwargs: object) -> object:
+        if self.distribute_strategy.extended.is_alone:
+            return getattr(self.values[0], name)(*args, **kwargs)
+        return refusing(self, *args, **kwargs)
+
+    setattr(cls, name, method)
+
+
+for _kind in ("add", "sub", "update", "mul", "div", "min", "max", "nd_add", "nd_sub", "nd_update"):
+    _allow_while_alone(SyncOnReadVariable, f"scatter_{_kind}")
+    _allow_while_alone(MirroredVariable, f"scatter_{_kind}")
+for _name in ("sparse_read", "gather_nd"):
+    _allow_while_alone(SyncOnReadVariable, _name)
 
 
 def _is_writing_checkpoint() -> bool:

@@ -62,6 +62,54 @@ def arrays_metrics_and_validation(strategy):
 
 
 @script
+def state_that_is_made_during_the_first_step(strategy):
+    class Largest(keras.Metric):
+        def update_state(self, y, prediction, sample_weight=None):
+            if not self.variables:
+                self.largest = self.add_variable((2,), keras.initializers.Constant(-9))
+            rows = tf.IndexedSlices(prediction[:, 0], tf.cast(y[:, 0] > 0, "int32"))
+            self.largest.value.scatter_max(rows)
+
+        def result(self):
+            return ops.sum(self.largest)
+
+        def reset_state(self):
+            pass
+
+    with scope(strategy):
+        model = keras.Sequential([layers.Dense(2, "sigmoid")])
+        model.compile("sgd", "mse", metrics=["mae", "TruePositives", Largest()])
+    results = fit(model, X[:14], (Y[:14] > 0).astype("float32"))
+    for variable in model.weights if strategy else ():
+        assert len({each.numpy().tobytes() for each in variable.value.values}) == 1
+    return results, [each.numpy() for each in model.metrics_variables]
+
+
+@script
+def draws_start_again_with_a_seed(strategy):
+    model = build(strategy, lambda: [layers.Lambda(lambda x: tf.nn.dropout(x, 0.5), (5,))])
+    results = []
+    for _ in range(2):
+        tf.random.set_seed(1)
+        results += [model.predict(X[:14], BATCH, 0), model.predict(X[:14], BATCH, 0)]
+    return results
+
+
+@script
+def a_step_that_loops_over_a_dataset(strategy):
+    class InPieces(keras.Model):
+        @tf.function
+        def train_step(self, data):
+            for x, y in tf.data.Dataset.from_tensor_slices(data).batch(4):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean(tf.square(self(x) - y))
+                self.optimizer.apply(tape.gradient(loss, self.weights), self.weights)
+            return {"error": tf.reduce_mean(tf.abs(self(data[0]) - data[1]))}
+
+    return fit(build(strategy, cls=InPieces), X[:14], Y[:14])
+
+
+@script
 def generator_and_unbuilt_model(strategy):
     with scope(strategy):
         model = keras.Sequential([layers.Dense(3, "tanh"), layers.Dense(2)])

@@ -61,6 +61,13 @@ def writes_on_the_chief(strategy):
     return results, model.get_weights()
 
 
+def a_setting_from_outside_the_scope(strategy):
+    weight = tf.Variable(1.0)
+    model = build(strategy, loss=lambda y, p: weight * tf.square(y - p))
+    anneal = LambdaCallback(on_train_batch_end=lambda *_, **__: weight.assign(weight / 2))
+    return train(model, *[anneal] * is_chief(strategy))
+
+
 def adapted_on_other_rows(strategy):
     with scope(strategy):
         normalize = layers.Normalization()
@@ -72,6 +79,7 @@ def calls_in_callbacks(strategy):
     model, seen = build(strategy, metrics=["mae"]), []
 
     def look(*_):
+        seen.append(model.get_metrics_result())
         seen.append([model.predict(X[:5], verbose=0), model.evaluate(X[:5], Y[:5], verbose=0)])
 
     shared = LambdaCallback(on_epoch_end=lambda *_: seen.append(model.predict(X[:3], verbose=0)))
@@ -146,6 +154,7 @@ def own_batches(x, y):
 class WorkersTest(parameterized.TestCase):
     @parameterized.parameters(
         ("2x2", writes_on_the_chief),
+        ("2x1", a_setting_from_outside_the_scope),
         ("2x1", adapted_on_other_rows),
         ("2x2", calls_in_callbacks),
         ("2x2", late_variables),

@@ -11,9 +11,11 @@ import pytest
 import tensorflow as tf
 from absl.testing import parameterized
 
+from collective_strategy.partition import PartitionedFunction
 from tests import layouts
 from tests.layouts import combinations, local_replicas, on_each_worker, replica_id
 from tests.parity import assert_matches_one_device
+from tests.partitioned import assert_same, batch_of
 from tests.processes import Workers
 from tests.table_scripts import IDS, LABELS, recommender, scope
 
@@ -78,6 +80,16 @@ class XlaTest(parameterized.TestCase):
     )
     def test_a_compiled_keras_step_matches_one_device(self, layout, sparse):
         assert_matches_one_device(layout, compiled_fit, sparse)
+
+    @on_each_worker(["3x1"])
+    def test_seeded_draws_are_those_of_one_compiled_device(strategy):
+        def step(x):
+            draws = tf.random.stateless_normal, tf.random.stateless_uniform
+            return [x + draw(tf.shape(x), [1, 2]) for draw in draws]
+
+        x = tf.zeros([7, 3, 5])
+        found = PartitionedFunction(strategy, step, is_compiled=True)(batch_of(strategy, x))
+        assert_same(found, tf.function(step, jit_compile=True)(x), 1e-6)
 
     @on_each_worker(["3x1", "2x2"])
     def test_collectives_and_gradients(strategy):

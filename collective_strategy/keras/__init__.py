@@ -23,6 +23,7 @@ from collective_strategy.keras import (
     tables,
     trainer,
 )
+from collective_strategy.partition.tracing import trace_plainly
 from collective_strategy.patching import Hook, install
 
 _TRAINER = "keras.src.backend.tensorflow.trainer"
@@ -55,6 +56,11 @@ HOOKS = (
     Hook(_OPTIMIZER, "TFOptimizer._all_reduce_sum_gradients", optimizers.skip_second_reduction),
     Hook("keras", "Layer._clear_losses", layers.keep_tensors_apart),
     Hook("keras.random", "SeedGenerator.next", layers.offset_seed),
+    Hook(
+        "tensorflow.python.data.ops.structured_function",
+        "StructuredFunctionWrapper.__init__",
+        trace_plainly,
+    ),
     Hook("tensorflow.random", "Generator._preprocess_key", layers.leave_key_alone),
     Hook("keras.layers", "BatchNormalization.call", batch_norm.normalize),
     Hook("keras.layers", "BatchNormalization._moments", batch_norm.moments_without_nan),

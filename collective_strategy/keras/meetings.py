@@ -6,17 +6,20 @@ meeting early, and learns whether all workers make that call or it has to run al
 
 import contextlib
 import contextvars
+import functools
 import traceback
 from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
 
+from collective_strategy.embedding.table import setting
 from collective_strategy.input.staging import Nest
 from collective_strategy.keras.backup import Fit, follow_ending
 from collective_strategy.keras.context import any_strategy_of, strategy_of
 from collective_strategy.keras.state import ModelState
 from collective_strategy.patching import Original
+from collective_strategy.variables import read_is_shared
 
 _MODES = ("train", "test", "predict")
 _BATCH_EVENTS = tuple(f"on_{mode}_batch_{edge}" for mode in _MODES for edge in ("begin", "end"))
@@ -53,12 +56,17 @@ def entering_call(strategy: tf.distribute.Strategy, name: str) -> Iterator[bool]
     if _meeting.get() != strategy:
         yield True
         return
+    is_shared = _do_all_call(strategy, name)
+    with _expecting(None):
+        yield is_shared
+
+
+def _do_all_call(strategy: tf.distribute.Strategy, name: str) -> bool:
     # The functions on the stack tell one callback from another, wherever its file is.
     callers = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(None)]
     callers = callers[: [name for name, _ in callers].index(meet_after.__name__)]
     answers = strategy.extended.job_ops.from_each_worker([name, callers], _LABEL)
-    with _expecting(None):
-        yield all(each == answers[0] for each in answers)
+    return all(each == answers[0] for each in answers)
 
 
 def meet_after(
@@ -87,6 +95,7 @@ def meet_after(
         original(group, *args, **kwargs)
     handled = [] if is_batch_event else _handled_events(group)
     state.is_doubted |= event in handled
+    state.has_run_batch_callbacks |= is_batch_event and is_handled
     raised = _raised(group, fit) + vars(group).pop("_held_flags", [])
     everyone = wait_for_all(strategy, [raised, handled])
     # If a flag is up as a batch begins, the workers must meet again as it ends.
@@ -98,11 +107,9 @@ def meet_after(
 
 @contextlib.contextmanager
 def _expecting(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
-    token = _meeting.set(strategy)
-    try:
+    ask = functools.partial(_do_all_call, strategy, "a metric") if strategy else None
+    with setting(_meeting, strategy), setting(read_is_shared, ask):
         yield
-    finally:
-        _meeting.reset(token)
 
 
 def _handled_events(group: keras.callbacks.CallbackList) -> list[str]:

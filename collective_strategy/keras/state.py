@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 import keras
 import tensorflow as tf
 
-from collective_strategy import drift
+from collective_strategy import _tf, drift
 from collective_strategy.keras.adoption import optimizers_of
-from collective_strategy.variables import MirroredVariable
+from collective_strategy.variables import LikePlainVariable, MirroredVariable
 
+_MOST_IN_A_SETTING = 16
 _states: "weakref.WeakKeyDictionary[keras.Model, ModelState]" = weakref.WeakKeyDictionary()
 
 
@@ -26,11 +27,15 @@ class ModelState:
         is_doubted: Whether all variables are to be compared before the next step.
         wants_meeting: Whether this worker has news for the others, such as a wish to stop.
         has_meeting: Whether any had, so that all meet after the step in progress.
+        has_run_batch_callbacks: Since the last step.
+        times_reseeded: How often rank 0 has called `tf.random.set_seed` between steps.
     """
 
     def __init__(self, model: keras.Model) -> None:
         self.also_used: dict[int, tf.Variable] = {}
         self.is_doubted, self.wants_meeting, self.has_meeting = True, False, False
+        self.has_run_batch_callbacks, self.times_reseeded = False, 0
+        self._generator: object = None
         self._model = weakref.proxy(model)
         self._extended = model.distribute_strategy.extended
         self._writes_seen = self._extended.write_count
@@ -54,29 +59,34 @@ class ModelState:
             self._written_by_functions = outer
 
     def note(self) -> bytes:
-        if self._extended.job_ops.num_workers == 1:
-            return b""
-        written = set(self._written_by_functions or ())
-        if self._extended.write_count != self._writes_seen:
+        generator = getattr(_tf.context.context(), "_rng", None)  # A new one with each seed.
+        is_reseeded = generator is not self._generator and self._extended.job_ops.first_replica == 0
+        self._generator, is_one_of_several = generator, self._extended.job_ops.num_workers > 1
+        news = [self.is_doubted, self.wants_meeting, self._written()] if is_one_of_several else []
+        return json.dumps([is_reseeded, *news]).encode() if is_reseeded or any(news) else b""
+
+    def _written(self) -> list[int]:
+        """The variables that may have been written to since the last step."""
+        suspects = self.also_used.values() if self.has_run_batch_callbacks else ()
+        settings, self.has_run_batch_callbacks = set(map(id, filter(_is_setting, suspects))), False
+        always, seen = self._written_by_functions, self._writes_seen
+        found = set(always or ())
+        if settings or self._extended.write_count != seen:
             for index, variable in enumerate(self._variables()):
-                if (
-                    isinstance(variable, MirroredVariable)
-                    and variable.written_at > self._writes_seen
-                ):
-                    written.add(index)
-                    if (
-                        variable.traced_at > self._writes_seen
-                        and self._written_by_functions is not None
-                    ):
-                        self._written_by_functions.add(index)
-        news = [self.is_doubted, self.wants_meeting, sorted(written)]
-        return json.dumps(news).encode() if any(news) else b""
+                is_mirrored = isinstance(variable, MirroredVariable)
+                if id(variable) in settings or (is_mirrored and variable.written_at > seen):
+                    found.add(index)
+                if is_mirrored and variable.traced_at > seen and always is not None:
+                    always.add(index)
+        return sorted(found)
 
     @contextlib.contextmanager
     def stepping(self, notes: Sequence[bytes]) -> Iterator[None]:
         """Acts on all workers' notes before a step."""
         if any(notes):
-            doubts, wishes, written = zip(*map(json.loads, filter(None, notes)), strict=True)
+            reseeds, *news = zip(*map(json.loads, filter(None, notes)), strict=True)
+            self.times_reseeded += any(reseeds)
+            doubts, wishes, written = news or [()] * 3
             self.has_meeting |= any(wishes)
             if any(doubts) or any(written):
                 self.compare(None if any(doubts) else set().union(*written))
@@ -99,3 +109,9 @@ class ModelState:
         values = [each._value for owner in owners for each in owner.variables]
         found = {id(each): each for each in values if each is not None} | self.also_used
         return list(found.values())
+
+
+def _is_setting(variable: tf.Variable) -> bool:
+    """Such as a loss weight from outside the scope. Nothing notes a write to it."""
+    is_small = (variable.shape.num_elements() or 0) <= _MOST_IN_A_SETTING
+    return is_small and not isinstance(variable, LikePlainVariable)

@@ -83,7 +83,7 @@ class _Runner:
                 "run time. Leave `jit_compile` off."
             )
         self._model, self._step, self._strategy = model, step, model.distribute_strategy
-        self._is_eager = model.run_eagerly
+        self._is_eager, self._times_reseeded = model.run_eagerly, 0
         self._function = partition.PartitionedFunction(
             self._strategy, step, bool(model.jit_compile)
         )
@@ -93,6 +93,9 @@ class _Runner:
         with state.stepping(batch.notes):
             if self._is_eager or tf.config.functions_run_eagerly():
                 return self._run_eagerly(state, batch)
+            if self._times_reseeded != state.times_reseeded:
+                self._times_reseeded = state.times_reseeded
+                self._function.restart_draws()
             try:
                 outputs = self._function(batch)
             except StepsDifferError:

@@ -158,12 +158,12 @@ class Agreement:
         constants = [each for each in nodes if each in self._seed_constants]
         seeds = [[each.attributes[name].i for name in ("seed", "seed2")] for each in drawing]
         own = [
-            [pair if any(pair) else [secrets.randbits(63), 0] for pair in seeds],
+            [[*pair, True] if any(pair) else [secrets.randbits(63), 0, False] for pair in seeds],
             [each.attributes["value"].SerializeToString().hex() for each in constants],
         ]
         seeds, values = self._ops.from_each_worker(own, "the step's seeds")[0]
-        for node, pair in zip(drawing, seeds, strict=True):
-            node.generator = draws.KernelGenerator(*pair)
+        for node, arguments in zip(drawing, seeds, strict=True):
+            node.generator = draws.KernelGenerator(*arguments)
         for node, value in zip(constants, values, strict=True):
             node.attributes["value"] = type(node.attributes["value"]).FromString(
                 bytes.fromhex(value)

@@ -28,9 +28,13 @@ _COUNTS_SET_ASIDE = 256  # For each number, by a call of a stateful kernel.
 class KernelGenerator:
     """Takes the place of the generator in an op's kernel. Each replica counts for itself."""
 
-    def __init__(self, seed: int, second_seed: int) -> None:
-        self._seeds = seed, second_seed
+    def __init__(self, seed: int, second_seed: int, is_seeded: bool) -> None:
+        self._seeds, self._is_seeded = (seed, second_seed), is_seeded
         self._drawn_so_far: dict[int, tf.Variable] = {}  # By rank.
+
+    def restart(self) -> None:
+        for variable in self._drawn_so_far.values() if self._is_seeded else ():
+            variable.assign(0)
 
     def next_key_and_counter(self, rank: int, shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         if rank not in self._drawn_so_far:
@@ -67,7 +71,8 @@ def plan_own_rows(
         return None
     if any(length != 1 for length in (output.shape or ())[: split.axis]):
         return None
-    if is_compiled and node.outputs[0].dtype != tf.float32:  # XLA packs the others in its own way.
+    is_plain_uniform = "Uniform" in node.kind and node.outputs[0].dtype == tf.float32
+    if is_compiled and not is_plain_uniform:  # XLA makes the others in its own way.
         return None
     return NodePlan((WHOLE,) * len(inputs), (split,), trace=_draw_own_rows, options=(split,))
 

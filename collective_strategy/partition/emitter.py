@@ -186,8 +186,9 @@ class Emitter:
         used = [each for each in node.outputs if each in self._plan.program.used]
         if used and (node.is_private or any(v.dtype in (tf.resource, tf.variant) for v in used)):
             return node.copy(inputs)
-        is_first = self._rows.rank == self._ops.first_replica
-        outputs = node.copy(inputs) if is_first else [None] * len(node.outputs)
+        # A function that the op calls, as a dataset's `reduce` does, may write to variables.
+        runs_here = self._rows.rank == self._ops.first_replica or node.functions
+        outputs = node.copy(inputs) if runs_here else [None] * len(node.outputs)
         for value in used:
             share = functools.partial(transfers.from_first_replica, dtype=value.dtype)
             self._put(value, self._context.launch(share, outputs[value.index]))

@@ -70,6 +70,12 @@ class PartitionedFunction:
             )
         return self._runs[signature](batch)
 
+    def restart_draws(self) -> None:
+        """What `tf.random.set_seed` does to a function on one device. All workers must call it."""
+        for trace in self._traces.values():
+            for generator in trace.generators:
+                generator.restart()
+
     def _trace(self, batch: GlobalBatch) -> "_Trace":
         if batch.outline not in self._functions:
             strategy, step, pack = self._strategy, self._step, batch.packer()
@@ -98,12 +104,15 @@ class _Trace:
         self._ops = strategy.extended.cross_device_ops
         program = self._program = reading.read(function, target.is_compiled)
         agreement = Agreement(program, self._ops)
+        self.generators = [node.generator for node in program.body.walk() if node.generator]
         self._can_split = agreement.can_split
         self._resources = Resources(strategy, program, function.variables)
         self._resources.make_whole_during_step(agreement.captures)
         known = self._resources.variables
         self.variables = [known[each] for each in agreement.captures if each in known]
         drift.reconcile(self._ops, self.variables)
+        unseen = self._resources.out_of_sight
+        self._may_drift = [known[each] for each in agreement.captures if each in unseen]
         effects.order(program.body)
         self._planner = Planner(program, target)
         self._graphs: dict[Hashable, _Concrete] = {}
@@ -160,9 +169,12 @@ class _Trace:
             self._graphs[key] = self._emit(plan, specs, edges if is_static else None)
         with tf.device(HOST):
             first = [] if is_static else [tf.constant(edges)]
-        return _Run(
-            self._graphs[key], first, any(is_split), self._function.function_type.pack_output
-        )
+        return _Run(self._graphs[key], first, any(is_split), self._finish)
+
+    def _finish(self, results: list[tf.Tensor]) -> Nest:
+        if self._may_drift:
+            drift.reconcile(self._ops, self._may_drift, quietly=True)
+        return self._function.function_type.pack_output(results)
 
     def _emit(
         self, plan: Plan, specs: list[tf.TensorSpec], edges: Sequence[int] | None
@@ -210,13 +222,13 @@ class _Run:
     function: _Concrete
     edges: list[tf.Tensor]  # Empty if the graph has them built in.
     is_split: bool
-    pack_results: Callable[[list[tf.Tensor]], Nest]
+    finish: Callable[[list[tf.Tensor]], Nest]
 
     def __call__(self, batch: GlobalBatch) -> Nest:
         arguments = [*self.edges, *batch.arguments(self.is_split)]
         # Calling it in the usual way checks each argument's type, which takes longer than a layer.
         results = self.function._call_flat(arguments, self.function.captured_inputs)
-        return self.pack_results(results)
+        return self.finish(results)
 
 
 @contextlib.contextmanager

@@ -120,7 +120,9 @@ class Node:
         """Adds the op to the default graph, with other inputs and perhaps other attributes."""
         graph = tf.compat.v1.get_default_graph()
         for name in self.functions:
-            graph._add_function_recursive(self.traced.graph._get_function(name), overwrite=True)
+            # One that its graph lacks is known to the whole process.
+            if function := self.traced.graph._get_function(name):
+                graph._add_function_recursive(function, overwrite=True)
         return graph._create_op_internal(
             self.kind, list(inputs), name=self.name, attrs={**self.attributes, **attributes}
         )

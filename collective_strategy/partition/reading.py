@@ -1,11 +1,12 @@
 """Turns a traced function into a Program."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
 from collective_strategy import _tf
-from collective_strategy.logs import warn_once
+from collective_strategy.logs import ParityWarning, warn_once
 from collective_strategy.partition import effects
 from collective_strategy.partition.deferred import Deferred
 from collective_strategy.partition.program import (
@@ -42,13 +43,23 @@ def read(function: tf.types.experimental.ConcreteFunction, is_compiled: bool) ->
             captures[by_identity[id(owner)]] = tensor
         inputs.append(by_identity[id(owner)])
     program = Program(_read_block(graph, inputs), arguments, captures)
-    graphs = {node.op.graph for node in program.body.walk() if node.op is not None}
-    if not is_compiled and any(map(_tf.in_xla_context, graphs)):
-        warn_once(
-            "A function inside the step has jit_compile=True. It is partitioned along with the "
-            "step, and so runs uncompiled. To use XLA, compile the whole step."
-        )
+    if not is_compiled:
+        _report_compiled_parts(program)
     return program
+
+
+def _report_compiled_parts(program: Program) -> None:
+    ops = [node.op for node in program.body.walk() if node.op is not None]
+    compiled = set(filter(_tf.in_xla_context, {op.graph for op in ops}))
+    message = (
+        "A function inside the step has jit_compile=True. It is partitioned along with the step, "
+        "and so runs uncompiled. To use XLA, compile the whole step."
+    )
+    if any(op.graph in compiled and op.type == "StatelessRandomNormalV2" for op in ops):
+        message += " As it is, its normal draws are other numbers than XLA's."
+        warnings.warn(message, ParityWarning, stacklevel=1)
+    elif compiled:
+        warn_once(message)
 
 
 def _read_block(graph: _tf.FuncGraph, inputs: Sequence[Value]) -> Block:

@@ -17,6 +17,7 @@ class Resources:
 
     Attributes:
         variables: By the value that stands for each in the program.
+        out_of_sight: Those that an op's own function may write, with random numbers of its own.
     """
 
     def __init__(
@@ -32,7 +33,8 @@ class Resources:
             elif id(tensor) in by_handle:
                 self.variables[value] = by_handle[id(tensor)]
         self._stand_ins: dict[Value, list[tf.Variable]] = {}
-        written = self._inputs_of(Effect.WRITE)
+        self.out_of_sight = self._inputs_of(Effect.EXTERNAL) & self.variables.keys()
+        written = self._inputs_of(Effect.WRITE) | self.out_of_sight
         for value, variable in self.variables.items():
             if value in written and not isinstance(variable, LikePlainVariable):
                 self._stand_ins[value] = [_copy(variable, each) for each in self._devices[1:]]
@@ -68,6 +70,7 @@ class Resources:
         first, last = [], []
         for handle in shared:
             if isinstance(variable := self.variables.get(handle), SyncOnReadVariable):
+                variable.is_kept_on_first = True
                 variable.count_initial_value_once()
                 like = Value(variable.dtype, tuple(variable.shape))
                 first.append(_read_part(variable).node([handle], [like]))

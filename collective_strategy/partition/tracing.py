@@ -36,6 +36,13 @@ def _read(result: Nest) -> Nest:
     return tf.convert_to_tensor(result) if hasattr(type(result), "__tf_tensor__") else result
 
 
+def trace_plainly(original: Callable[..., None], *args: object, **kwargs: object) -> None:
+    """A hook for the functions of a dataset. Its ops run those as they are, so no `Deferred` may
+    be in them."""
+    with _in_step(None):
+        original(*args, **kwargs)
+
+
 @contextlib.contextmanager
 def with_all_replicas(strategy: tf.distribute.Strategy) -> Iterator[None]:
     """Leaves the one-device view, for work that all workers do at this point."""
