@@ -121,6 +121,8 @@ def _accesses(node: Node) -> tuple[set[object], set[object]]:
             return {_EVERYTHING, _CHECKS}, resources
         case Effect.CHECK:
             return set(), {_CHECKS}
+        case Effect.EXTERNAL if node.functions:  # It may run a dataset that captured anything.
+            return {_CHECKS}, {_EVERYTHING, _HOST}
         case Effect.REPORT | Effect.EXTERNAL:
             return set(), resources | {_HOST}
         case Effect.BARRIER:

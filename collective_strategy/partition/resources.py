@@ -33,7 +33,8 @@ class Resources:
             elif id(tensor) in by_handle:
                 self.variables[value] = by_handle[id(tensor)]
         self._stand_ins: dict[Value, list[tf.Variable]] = {}
-        self.out_of_sight = self._inputs_of(Effect.EXTERNAL) & self.variables.keys()
+        callers = (node for node in program.body.walk() if not node.blocks and node.functions)
+        self.out_of_sight = {v for node in callers for v in node.inputs if v in self.variables}
         written = self._inputs_of(Effect.WRITE) | self.out_of_sight
         for value, variable in self.variables.items():
             if value in written and not isinstance(variable, LikePlainVariable):
