@@ -25,8 +25,10 @@ gpu-demo: $(BUILT)
 test: $(BUILT)
 	python -m pytest -m 'not slow' -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
+# The sweep of Keras's parts keeps only one core busy, so two processes share it.
 slow-test: $(BUILT)
-	python -m pytest -m slow $(ARGS)
+	python -m pytest -m slow --ignore tests/test_stock_parts.py $(ARGS)
+	python -m pytest -n 2 tests/test_stock_parts.py
 
 bazel-test: $(BUILT)
 	bazel/run test //:binaries $(ARGS)

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from absl.testing import parameterized
 
+from collective_strategy import CollectiveStrategy
 from tests import hub_scripts, keras_scripts, layouts
 from tests.keras_scripts import BATCH, SCRIPTS, X, Y, build, fit
 from tests.layouts import ON_GPUS, combinations, on_each_worker
@@ -55,6 +56,20 @@ class ParityTest(parameterized.TestCase):
         env = ON_OLDEST_KERAS
         self.assertStartsWith(layouts.run("1x0", lambda _: keras.__version__, **env)[0], "3.12.")
         assert_matches_one_device("2x1", SCRIPTS[name], **env)
+
+    @parameterized.parameters("merge", "dense")
+    def test_the_forms_of_a_sparse_gradient(self, form):
+        def script(strategy):
+            devices = strategy and strategy.extended.worker_devices
+            with keras_scripts.scope(
+                devices and CollectiveStrategy(devices, sparse_gradients=form)
+            ):
+                table = keras.layers.Embedding(5, 2)
+                model = keras.Sequential([table, keras.layers.GlobalAveragePooling1D()])
+                model.compile(keras.optimizers.SGD(0.5), "mse")
+            return fit(model, keras_scripts.TOKENS[:15], Y[:15], epochs=1)
+
+        assert_matches_one_device("2x2", script)
 
     @combinations(name=["bert_classifier", "gpt2_with_lora_and_perplexity", "two_towers"])
     @pytest.mark.slow
@@ -203,8 +218,6 @@ np.testing.assert_equal(train(), before)
     @on_each_worker(["1x1"])
     def test_a_name_that_keras_has_moved_is_reported(_):
         from keras.src.saving import saving_lib
-
-        from collective_strategy import CollectiveStrategy
 
         with pytest.MonkeyPatch.context() as patch:
             patch.delattr(saving_lib, "save_weights_only")
