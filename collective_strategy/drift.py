@@ -33,7 +33,7 @@ def reconcile(
     is_new = [vars(each).pop("awaits_first_workers_value", False) for each in variables]
     if ops.num_workers == 1 and not quietly:  # Nothing but a thread that is alone parts its copies.
         return []
-    kinds = [f"{each.dtype.name}{list(each.shape)}" for each in variables]
+    kinds = [f"{each.dtype.name} {each.shape}" for each in variables]
     own = [kinds, [_fingerprint(variables, index) for index in range(len(ops.devices))]]
     everyone = ops.from_each_worker(own, _LABEL)
     _require_same_kinds(ops, variables, [theirs for theirs, _ in everyone])

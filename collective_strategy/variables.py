@@ -17,8 +17,8 @@ from collective_strategy.cross_device import ordering
 
 _Aggregation = tf.VariableAggregation
 
-# Where the workers may be running different code: asks them whether all make the same read.
-read_is_shared: contextvars.ContextVar[Callable[[], bool] | None] = contextvars.ContextVar(
+# Where the workers may be running different code: asks whether all read the variable so named.
+read_is_shared: contextvars.ContextVar[Callable[[str], bool] | None] = contextvars.ContextVar(
     "read_is_shared", default=None
 )
 
@@ -272,7 +272,8 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
             return self._primary.read_value()
         if ops.launchers[0].has_ended and _is_writing_checkpoint():
             return self._read_after_fault()
-        if tf.executing_eagerly() and (is_shared := read_is_shared.get()) and not is_shared():
+        is_shared = read_is_shared.get() if tf.executing_eagerly() else None
+        if is_shared and not is_shared(self.name):
             return self._read_without_others(ops.first_replica)
         if self.aggregation != _Aggregation.ONLY_FIRST_REPLICA:
             return super()._get_cross_replica()

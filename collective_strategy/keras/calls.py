@@ -36,7 +36,7 @@ def prepare(name: str, original: Original, model: keras.Model, *args: Nest, **kw
     with contextlib.ExitStack() as stack:
         stack.callback(predicting.reset, predicting.set(model if name == "predict" else None))
         if strategy and not kwargs.get("_use_cached_eval_dataset"):  # That is `fit`'s validation.
-            if not stack.enter_context(meetings.entering_call(strategy, name)):
+            if not stack.enter_context(meetings.entering_call(model, name)):
                 stack.enter_context(_alone(model, name))
             elif name.endswith("_on_batch"):
                 if getattr(model, _FUNCTIONS[name.partition("_")[0]]) is None:

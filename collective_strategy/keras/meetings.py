@@ -1,7 +1,7 @@
 """Brings the workers together after their callbacks, which may differ from worker to worker.
 
-There they agree on whether to stop. A callback that calls `predict` or `evaluate` comes to the
-meeting early, and learns whether all workers make that call or it has to run alone.
+There they agree on whether to stop. A callback that calls `predict` or `evaluate`, or reads a
+metric, comes to the meeting early, and learns whether all workers do so or it has to act alone.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from collective_strategy.input.staging import Nest
 from collective_strategy.keras.backup import Fit, follow_ending
 from collective_strategy.keras.context import any_strategy_of, strategy_of
 from collective_strategy.keras.state import ModelState
+from collective_strategy.keras.tables import is_sharded
 from collective_strategy.patching import Original
 from collective_strategy.variables import read_is_shared
 
@@ -51,21 +52,24 @@ def wait_for_all(strategy: tf.distribute.Strategy, news: Nest = None) -> list[Ne
 
 
 @contextlib.contextmanager
-def entering_call(strategy: tf.distribute.Strategy, name: str) -> Iterator[bool]:
+def entering_call(model: keras.Model, name: str) -> Iterator[bool]:
     """Yields whether all workers make this call. Outside callbacks, they have to."""
+    strategy = model.distribute_strategy
     if _meeting.get() != strategy:
         yield True
         return
-    is_shared = _do_all_call(strategy, name)
+    # The functions on the stack tell one callback from another, wherever its file is.
+    callers = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(None)]
+    callers = callers[: [name for name, _ in callers].index(meet_after.__name__)]
+    # A sharded model cannot run alone, so any line will do.
+    is_shared = _do_all(strategy, name, None if is_sharded(model) else callers)
     with _expecting(None):
         yield is_shared
 
 
-def _do_all_call(strategy: tf.distribute.Strategy, name: str) -> bool:
-    # The functions on the stack tell one callback from another, wherever its file is.
-    callers = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(None)]
-    callers = callers[: [name for name, _ in callers].index(meet_after.__name__)]
-    answers = strategy.extended.job_ops.from_each_worker([name, callers], _LABEL)
+def _do_all(strategy: tf.distribute.Strategy, action: str, details: Nest) -> bool:
+    """Whether every worker has come to the meeting with the same plan."""
+    answers = strategy.extended.job_ops.from_each_worker([action, details], _LABEL)
     return all(each == answers[0] for each in answers)
 
 
@@ -107,7 +111,7 @@ def meet_after(
 
 @contextlib.contextmanager
 def _expecting(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
-    ask = functools.partial(_do_all_call, strategy, "a metric") if strategy else None
+    ask = functools.partial(_do_all, strategy, "read") if strategy else None
     with setting(_meeting, strategy), setting(read_is_shared, ask):
         yield
 
