@@ -10,10 +10,12 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from collective_strategy import CollectiveStrategy
+from collective_strategy.partition import PartitionedFunction
 from tests import hub_scripts, keras_scripts, layouts
 from tests.keras_scripts import BATCH, SCRIPTS, X, Y, build, fit
 from tests.layouts import ON_GPUS, combinations, on_each_worker
 from tests.parity import ON_OLDEST_KERAS, assert_matches_one_device
+from tests.partitioned import assert_same, batch_of, with_gradients
 from tests.processes import run
 
 UNEVEN = ("3x1", "2x2", "1x3")
@@ -118,6 +120,33 @@ class BehaviourTest(parameterized.TestCase):
         data = rows.shuffle(11, seed=strategy.rank).map(lambda x, y: (x, y + 100)).batch(4)
         model.fit(data, epochs=2, shuffle=False, verbose=0)
         np.testing.assert_allclose(model.get_weights()[0], 2, 1e-6)
+
+    @on_each_worker(["3x1"], axis=[-1, 1])
+    def test_plain_batch_normalization_is_each_replicas_own_with_all_gradients(strategy, axis):
+        """The reference normalises each replica's rows in a call of its own."""
+        x = tf.constant(np.random.default_rng(0).normal(size=(8, 3, 2)) + 300)
+        with strategy.scope():
+            layer = keras.layers.BatchNormalization(axis, momentum=0, dtype="float64")
+            layer.build(x.shape)
+
+        def step_of(normalize):
+            def penalised(x):
+                with tf.GradientTape() as tape:
+                    tape.watch(x)
+                    y = normalize(x)
+                    score = tf.sin(y * 9)
+                return y, tape.gradient(score, x)
+
+            return with_gradients(penalised, layer.gamma.value, layer.beta.value)
+
+        step = step_of(lambda x: layer(x, training=True))
+        found = PartitionedFunction(strategy, step, False)(batch_of(strategy, x))
+        moments = tf.nn.moments(x, layer._reduction_axes)
+        assert_same([layer.moving_mean.value, layer.moving_variance.value], moments, 1e-5)
+        pieces = step_of(
+            lambda x: tf.concat([layer(p, training=True) for p in tf.split(x, [3, 3, 2])], 0)
+        )
+        assert_same(found, pieces(x), 1e-6)
 
     @on_each_worker(["2x2"])
     def test_random_layers_differ_between_replicas_and_repeat_under_a_seed(strategy):

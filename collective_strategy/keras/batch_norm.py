@@ -64,22 +64,26 @@ def _normalize_own_rows(layer: _Layer, inputs: tf.Tensor) -> tf.Tensor:
 
     of_rows = row_means(inputs)
     [mean] = _REPLICA_MEAN([of_rows, of_rows], [of_rows])
-    squares = row_means(tf.math.squared_difference(inputs, tf.stop_gradient(mean)))
+    squares = row_means(tf.math.squared_difference(inputs, mean))
     [variance] = _REPLICA_MEAN([squares, of_rows], [of_rows])
 
     channels = tf.TensorSpec(layer.moving_mean.shape, dtype)
     sums = _MOMENT_SUMS([mean, variance], [tf.TensorSpec(channels.shape, tf.float64)] * 2)
     moments = sums[0], tf.nn.relu(sums[1] - tf.square(sums[0]))
+    kept, taken = (tf.convert_to_tensor(x, dtype) for x in (layer.momentum, 1.0 - layer.momentum))
     for moving, new in zip((layer.moving_mean, layer.moving_variance), moments, strict=True):
         new = tf.cast(new, dtype)
-        moving.assign(tf.cast(moving, dtype) * layer.momentum + new * (1.0 - layer.momentum))
+        moving.assign(tf.cast(moving, dtype) * kept + new * taken)
 
-    shape = [1 if axis in layer._reduction_axes else -1 for axis in range(inputs.shape.rank)]
+    def by_channel(weight: keras.Variable) -> tf.Tensor:
+        after = inputs.shape.rank - 1 - layer.axis % inputs.shape.rank
+        vector = tf.cast(weight, dtype)
+        return tf.reshape(vector, [-1] + [1] * after) if after else vector
+
     scale = tf.math.rsqrt(variance + layer.epsilon)
     if layer.scale:
-        scale *= tf.reshape(tf.cast(layer.gamma, dtype), shape)
-    beta = tf.reshape(tf.cast(layer.beta, dtype), shape) if layer.center else 0
-    offset = beta - mean * scale
+        scale *= by_channel(layer.gamma)
+    offset = (by_channel(layer.beta) if layer.center else 0) - mean * scale
     return tf.cast(inputs * scale + offset, layer.compute_dtype)
 
 
@@ -93,7 +97,8 @@ def _plan_replica_mean(facts: list[Fact]) -> _Plan:
 
 
 def _trace_replica_mean(_: Rows, inputs: list[tf.Tensor], __: Sequence[Layout]) -> list[tf.Tensor]:
-    return [tf.broadcast_to(tf.reduce_mean(inputs[0], 0, keepdims=True), tf.shape(inputs[0]))]
+    mean = tf.raw_ops.Mean(input=inputs[0], axis=0, keep_dims=True)
+    return [tf.raw_ops.BroadcastTo(input=mean, shape=tf.shape(inputs[0]))]
 
 
 def _gradient_of_replica_mean(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
@@ -109,10 +114,13 @@ def _plan_moment_sums(facts: list[Fact]) -> _Plan:
 def _trace_moment_sums(
     rows: Rows, inputs: list[tf.Tensor], layouts: Sequence[Layout]
 ) -> list[tf.Tensor]:
-    # All rows are equal, so any reduction over them gives one.
-    mean, variance = (tf.cast(tf.reshape(tf.reduce_max(x, 0), [-1]), tf.float64) for x in inputs)
-    sums = [mean, variance + tf.square(mean)]
-    return sums if layouts[0] is WHOLE else [each * rows.share(tf.float64) for each in sums]
+    # All rows are equal, and all other axes but the channels' have length 1.
+    shape = inputs[0].shape
+    channels = next((axis for axis in range(1, shape.rank) if shape[axis] != 1), 1)
+    others = tf.constant([axis for axis in range(shape.rank) if axis != channels])
+    mean, variance = (tf.cast(tf.raw_ops.Max(input=x, axis=others), tf.float64) for x in inputs)
+    share = 1 if layouts[0] is WHOLE else rows.share(tf.float64)
+    return [mean * share, (variance + tf.square(mean)) * share]
 
 
 # Puts the mean of a replica's rows in place of each. Its second input decides, for it and for its
