@@ -108,6 +108,14 @@ class StepTest(parameterized.TestCase):
         assert count(lambda x: tf.sin(tf.reduce_sum(x * weight))) == {"AllReduce": 2}
         assert count(lambda x: tf.reduce_sum(tf.sort(x, 0) * weight))["AllGather"] == 1
 
+    @on_each_worker(["1x2"])
+    def test_batch_sizes_that_take_different_arms_do_not_share_a_graph(strategy):
+        def step(x):
+            few, many = tf.sin(x), tf.cos(x)
+            return [tf.cond(tf.shape(x)[0] > 4, lambda: many, lambda: few)]
+
+        compare(strategy, step, rows_of(3, 5, 4), any_rows=True)
+
     @on_each_worker(["3x1", "1x2gpu"])
     def test_too_few_rows_run_whole_and_several_such_batches_are_reported(strategy):
         weight = weight_in(strategy)

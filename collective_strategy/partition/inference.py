@@ -76,7 +76,9 @@ class Inference:
             )
         if node.kind == "DenseBincount" and len(rows := inputs[0].shape or ()) == 2:
             return [(merge_shapes((rows[0], None), traced[0][0]), None)]  # Its width may be open.
-        folds = node.effect is Effect.NONE and all(each.constant is not None for each in inputs)
+        # Not even a stateless draw is folded, because XLA would draw other numbers.
+        is_fixed = node.effect is Effect.NONE and "Stateless" not in node.kind
+        folds = is_fixed and all(each.constant is not None for each in inputs)
         all_static = all(is_static(each.shape) for each in (*node.inputs, *node.outputs))
         if all_static and not (folds and any(_is_small(v.shape, v.dtype) for v in node.outputs)):
             return traced

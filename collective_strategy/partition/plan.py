@@ -60,7 +60,7 @@ class Plan:
         """Equal for plans that lead to the same graph."""
         arguments = tuple(self.facts[each].layout for each in self.program.arguments)
         return arguments, tuple(
-            (node, self.nodes[node], *(self._details(value) for value in node.outputs))
+            (node, self.nodes[node], self.only_arm.get(node), *map(self._details, node.outputs))
             for node in self.walk()
         )
 
