@@ -98,7 +98,10 @@ class GlobalBatch:
 def read_batch(
     ops: CollectiveCrossDeviceOps, iterator: Iterator[Nest], note: bytes = b""
 ) -> GlobalBatch | None:
-    """Returns None at the end. The iterator may be a distributed one, or give whole batches."""
+    """Returns None at the end. The iterator may be a distributed one, or give whole batches.
+
+    `note` reaches all workers along with the batch. It must have no line break.
+    """
     source = on_host(iterator)
     if not isinstance(source, SharedBatchIterator):
         batch = next(iterator, None)

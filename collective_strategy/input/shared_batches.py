@@ -22,7 +22,7 @@ from collective_strategy.input.splitting import split_batch
 from collective_strategy.input.staging import HOST, Nest, StagedSpec, stage
 
 _NEXT_BATCH = "the next batch"
-_END = b"end"  # In place of a fingerprint.
+_END = b"the end."  # In place of a fingerprint, and as long.
 _DIFFERENT_BATCHES = (
     "collective_strategy: the workers read different batches, so rank 0 is sending its own to all. "
     "That is right for an unseeded shuffle, and a seed saves the transfer. If each worker has data "
@@ -190,7 +190,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
 
     def read(self, note: bytes = b"") -> Element | None:
         """The next batch, or None at the end. For eager mode, where every op costs as much as a
-        small layer. `note`, which has no line break, reaches the other workers at no cost."""
+        small layer. `note` reaches the other workers at no cost."""
         with tf.device(HOST):
             own = self._source.get_next_as_optional()
             element = self._open(own) if own.has_value() else None
@@ -198,13 +198,13 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         if self._ops.num_workers == 1:
             return Element(element[0], element[1], [note]) if element else None
         mark = element[-1].numpy() if element else _END
-        messages = self._ops.exchange_now(note + b"\n" + mark, _NEXT_BATCH)
-        notes, marks = zip(*(each.split(b"\n", 1) for each in messages), strict=True)
+        messages = self._ops.exchange_now(mark + note, _NEXT_BATCH)
+        marks = [each[: len(_END)] for each in messages]
         if marks[0] == _END:
             return None
         with tf.device(HOST):
             rows, batch = element[:2] if element and len(set(marks)) == 1 else self._fetch(own)
-        return Element(rows, batch, notes)
+        return Element(rows, batch, [each[len(_END) :] for each in messages])
 
     @functools.cached_property
     def _open(self) -> Callable[[tf.experimental.Optional], tuple[Any, ...]]:
