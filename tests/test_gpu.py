@@ -134,6 +134,7 @@ class StrategyTest(parameterized.TestCase):
 
         names = [name for name in dir(raw_ops) if name.startswith("CollectiveStrategy")]
         on_host = [name for name in names if re.search("Checkpoint|Batch|Route$", name)]
+        names.remove("CollectiveStrategyDeferred")  # A placeholder, which never runs.
         names = sorted(set(names) - set(on_host) - {"CollectiveStrategyRowsOf"})
         assert len(names) == 13 and len(on_host) == 10
         for name in names:
