@@ -108,6 +108,17 @@ class StepTest(parameterized.TestCase):
         assert count(lambda x: tf.sin(tf.reduce_sum(x * weight))) == {"AllReduce": 2}
         assert count(lambda x: tf.reduce_sum(tf.sort(x, 0) * weight))["AllGather"] == 1
 
+    @on_each_worker(["2x1"], as_one_op=[False, True])
+    def test_a_sum_that_all_replicas_compute_is_added_in_order(strategy, as_one_op):
+        def step(x):
+            first = tf.reduce_sum(x, 0)
+            terms = [first, tf.sin(first), tf.cos(first)]  # Only the last's buffer can be reused.
+            return [tf.add_n(terms) if as_one_op else terms[0] + terms[1] + terms[2], *terms[:2]]
+
+        [x] = rows_of(4, shape=(200,))
+        total, first, second = PartitionedFunction(strategy, step, False)(batch_of(strategy, x))
+        np.testing.assert_array_equal(total, first + second + tf.cos(first))
+
     @on_each_worker(["1x2"])
     def test_batch_sizes_that_take_different_arms_do_not_share_a_graph(strategy):
         def step(x):

@@ -25,6 +25,7 @@ from collective_strategy.partition.layouts import (
 from collective_strategy.partition.plan import Plan
 from collective_strategy.partition.planner import is_filler
 from collective_strategy.partition.program import BRANCH, LOOP, Block, Effect, Node, Value
+from collective_strategy.partition.rounding import add_in_order, is_rounded_sum
 from collective_strategy.partition.rows import Rows
 from collective_strategy.partition.schedule import Scheduler
 from collective_strategy.replica import CollectiveReplicaContext
@@ -154,6 +155,8 @@ class Emitter:
                 return self._once_a_worker(node, inputs)
             if plan.trace:
                 return plan.trace(self._rows, node, inputs, *plan.options)
+            if is_rounded_sum(node) and self._plan.facts[node.outputs[0]].layout is WHOLE:
+                return [add_in_order(inputs, node.name)]
             op = node.copy_op(inputs)
         if node.effect is Effect.CHECK:
             self._checks.append(op)
