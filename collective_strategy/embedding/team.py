@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import ctypes
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from collective_strategy import _tf
 from collective_strategy.embedding import routing
 
 _LABEL = "saving, loading or reading a sharded table, which all workers must do together"
+_LIBC = ctypes.CDLL(None)
 
 
 class Team:
@@ -86,11 +88,15 @@ class Team:
             idle = [(shard, range(0), layout.no_rows()) for shard in others]
             self._ops.on_each_replica(store, [(first, block, values), *idle])
 
-    def _rounds(self, table: Any, workers: Sequence[int]) -> list[range]:
+    def _rounds(self, table: Any, workers: Sequence[int]) -> Iterator[range]:
         parts = [table.layout.blocks(part, len(workers)) for part in range(len(workers))]
         own = parts[workers.index(self.rank)] if self.rank in workers else []
         rounds = itertools.zip_longest(own, max(parts, key=len), fillvalue=range(0))
-        return [block for block, _ in rounds]
+        for number, (block, _) in enumerate(rounds):
+            if number:
+                # glibc keeps the last block's freed buffers, and often fails to reuse them.
+                _LIBC.malloc_trim(0)
+            yield block
 
 
 def require_eager(task: str) -> None:
