@@ -148,16 +148,28 @@ def time_start(strategy: Strategy) -> Times:
                 x = tf.tanh(x + offset)
             return x
 
-    def seconds(variables: int) -> float:
-        start, data = time.perf_counter(), np.ones((8, 4), "float32")
+    def offsets(count: int) -> keras.Model:
+        return keras.Sequential([keras.Input((4,)), Offsets(count)])
+
+    def seconds(make_model: Callable[[], keras.Model]) -> float:
+        start = time.perf_counter()
         with strategy.scope():
-            model = keras.Sequential([keras.Input((4,)), Offsets(variables)])
+            model = make_model()
             model.compile("sgd", "mse")
-        model.fit(data, data, verbose=0)
+        x, y = (
+            np.ones((8, *shape[1:]), "float32") for shape in (model.input_shape, model.output_shape)
+        )
+        model.fit(x, y, verbose=0)
         return time.perf_counter() - start
 
-    seconds(2)
-    return {f"{count:,} variables": seconds(count) for count in (500, 2000)}
+    seconds(lambda: offsets(2))
+    return {
+        "500 variables": seconds(lambda: offsets(500)),
+        "2,000 variables": seconds(lambda: offsets(2000)),
+        "ResNet-50": seconds(
+            lambda: keras.applications.ResNet50(weights=None, input_shape=(64, 64, 3))
+        ),
+    }
 
 
 TASKS: dict[str, Callable[[Strategy], Times]] = {
