@@ -27,8 +27,8 @@ test: $(BUILT)
 
 # The sweep of Keras's parts keeps only one core busy, so two processes share it.
 slow-test: $(BUILT)
-	python -m pytest -m slow --ignore tests/test_stock_parts.py $(ARGS)
-	python -m pytest -n 2 tests/test_stock_parts.py
+	python -m pytest -m slow --ignore tests/distributed/test_stock_parts.py $(ARGS)
+	python -m pytest -n 2 tests/distributed/test_stock_parts.py
 
 bazel-test: $(BUILT)
 	bazel/run test //:binaries $(ARGS)
@@ -38,7 +38,7 @@ gpu-test:
 	PYTHON=$(PYTHON) tests/run_on_gpus.sh
 
 soak: $(BUILT)
-	python -m tests.soak
+	python -m tests.support.soak
 
 lint: $(TOOLS)
 	ruff check .

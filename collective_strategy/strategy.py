@@ -10,11 +10,12 @@ from typing import Any
 import tensorflow as tf
 from keras.utils import set_random_seed
 
-from collective_strategy import _tf, embedding, gpu_sharing, gpu_visibility, keras, native
+from collective_strategy import embedding, keras, native
 from collective_strategy.cluster import Cluster, find_cluster, settings
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device import CollectiveCrossDeviceOps
-from collective_strategy.cross_device.recipe import Recipe
-from collective_strategy.devices import (
+from collective_strategy.devices import gpu_sharing, gpu_visibility
+from collective_strategy.devices.names import (
     Device,
     check_devices,
     full_names,
@@ -23,8 +24,10 @@ from collective_strategy.devices import (
     names_on,
     native_name,
 )
-from collective_strategy.extended import CollectiveExtended
-from collective_strategy.keras import exporting, learning_rate
+from collective_strategy.distribute.extended import CollectiveExtended
+from collective_strategy.gradients.codec import Recipe
+from collective_strategy.keras import learning_rate
+from collective_strategy.keras.files import exporting
 from collective_strategy.logs import warn_once
 
 # How long a worker with bad arguments waits for the others, to tell them before it raises.

@@ -5,7 +5,7 @@ from typing import Any
 
 from collective_strategy.cluster import elastic
 from collective_strategy.cluster.description import Cluster
-from collective_strategy.cluster.launchers import read_launcher_variables
+from collective_strategy.cluster.environment import read_launcher_variables
 from collective_strategy.cluster.tf_config import parse_tf_config
 
 __all__ = ["Cluster", "find_cluster"]

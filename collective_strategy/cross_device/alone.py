@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher
 from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps
-from collective_strategy.cross_device.recipe import Recipe
+from collective_strategy.gradients.codec import Recipe
 
 
 class LoneLauncher(CollectiveReplicaLauncher):

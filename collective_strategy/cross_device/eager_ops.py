@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 
 _INPUTS = ("token", "lane", "path", "tensor", "tensors", "splits", "problem", "message")
 Op = Callable[..., tuple[tf.Tensor | list[tf.Tensor], ...]]

@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import _tf, native
+from collective_strategy import native
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device.ordering import TOKEN_NAME
 
 # Python handles Ctrl-C while TensorFlow builds the op's exception. Before Python 3.12, pybind11

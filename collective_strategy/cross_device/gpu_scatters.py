@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from collective_strategy import _tf, patching
+from collective_strategy.compat import _tf, patching
 
 _Rows: TypeAlias = tuple[tf.Tensor, tf.Tensor]  # Indices, and their updates.
 

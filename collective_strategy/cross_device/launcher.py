@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from collective_strategy import _tf, native
+from collective_strategy import native
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device import batches, packing
 from collective_strategy.cross_device.eager_ops import run_in_isolation
 from collective_strategy.cross_device.error_types import as_op_error, keeping_error_types

@@ -4,7 +4,8 @@ import ctypes
 
 import tensorflow as tf
 
-from collective_strategy import _build, _tf
+from collective_strategy import _build
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device import gpu_scatters
 
 _PATH = str(_build.PACKAGE / "libcollective_ops.so")

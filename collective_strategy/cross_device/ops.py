@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from collective_strategy import _tf, native
+from collective_strategy import native
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device import ordering
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher, Value
-from collective_strategy.cross_device.recipe import Recipe
+from collective_strategy.gradients.codec import Recipe
 
 _Result = TypeVar("_Result")
 _FAIL_TOGETHER_SECONDS = 2

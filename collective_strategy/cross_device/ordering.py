@@ -15,7 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device import tape_functions
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.sites import Chain, Program, capture_at_call

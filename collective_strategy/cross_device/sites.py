@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device.library import raw_ops
 
 _TURN = "CollectiveStrategyTurn"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from collective_strategy import _tf, patching
+from collective_strategy.compat import _tf, patching
 
 _Pair = tuple[tf.types.experimental.AtomicFunction, tf.types.experimental.ConcreteFunction]
 

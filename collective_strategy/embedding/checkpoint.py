@@ -11,13 +11,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
+from collective_strategy.compat.patching import Original, wrap
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.embedding import serving
 from collective_strategy.embedding.table import ShardedTable, TableSpec
-from collective_strategy.embedding.team import Team, require_eager
-from collective_strategy.patching import Original, wrap
+from collective_strategy.embedding.transfer import Team, require_eager
 
 gfile = tf.io.gfile
 _Tables = dict[str, ShardedTable]

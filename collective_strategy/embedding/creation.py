@@ -10,7 +10,7 @@ from collective_strategy import partition
 from collective_strategy.embedding.piecewise import Piecewise
 from collective_strategy.embedding.routing import Layout
 from collective_strategy.embedding.table import ShardedTable
-from collective_strategy.embedding.team import Team
+from collective_strategy.embedding.transfer import Team
 
 
 def create_table(

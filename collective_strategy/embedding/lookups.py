@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
+from collective_strategy.compat.patching import Hook, Original
 from collective_strategy.embedding.table import ShardedTable
-from collective_strategy.patching import Hook, Original
 
 
 def table_of(variable: Any) -> ShardedTable | None:

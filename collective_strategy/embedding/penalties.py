@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy import _tf, partition
+from collective_strategy import partition
+from collective_strategy.compat import _tf
 from collective_strategy.embedding import in_steps
 from collective_strategy.embedding.table import ShardedTable
 

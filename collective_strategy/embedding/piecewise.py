@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 
 _SAME_ORDER = {"Identity", "Reshape", "ExpandDims", "Squeeze", "StopGradient", "EnsureShape"}
 _ELEMENT_WISE = {

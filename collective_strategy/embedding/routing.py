@@ -9,7 +9,7 @@ import tensorflow as tf
 from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
-from collective_strategy.devices import is_gpu
+from collective_strategy.devices.names import is_gpu
 
 BLOCK_BYTES = 8 << 20
 # Reading a checkpoint costs more with each slice that it has.

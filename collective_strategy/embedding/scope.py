@@ -7,12 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from collective_strategy.compat.patching import install
 from collective_strategy.embedding import checkpoint, lookups
 from collective_strategy.embedding.creation import create_table, takes_partitions
 from collective_strategy.embedding.penalties import over_all_rows
 from collective_strategy.embedding.piecewise import Piecewise
 from collective_strategy.embedding.table import setting
-from collective_strategy.patching import install
 
 _strategy: contextvars.ContextVar[Any] = contextvars.ContextVar("embedding_scope", default=None)
 

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy.embedding.table import ShardedTable, numpy_gives, setting
-from collective_strategy.embedding.team import Team
+from collective_strategy.embedding.transfer import Team
 
 _served: contextvars.ContextVar[Any] = contextvars.ContextVar("served", default=None)
 

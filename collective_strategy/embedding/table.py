@@ -11,13 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy import _tf, partition
+from collective_strategy import partition
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device import ordering
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.distribute.replica import CollectiveReplicaContext
+from collective_strategy.distribute.variables import LikePlainVariable
 from collective_strategy.embedding import in_steps, routing
-from collective_strategy.embedding.team import Team
-from collective_strategy.replica import CollectiveReplicaContext
-from collective_strategy.variables import LikePlainVariable
+from collective_strategy.embedding.transfer import Team
 
 ALL_OWN_ROWS = object()
 _tables: "weakref.WeakKeyDictionary[Any, dict[int, Any]]" = weakref.WeakKeyDictionary()

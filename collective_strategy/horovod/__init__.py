@@ -1,7 +1,7 @@
 """Horovod's TensorFlow API: `import collective_strategy.horovod as hvd`."""
 
-from collective_strategy.cross_device import compression
-from collective_strategy.cross_device.compression import Compression
+from collective_strategy.gradients import compression
+from collective_strategy.gradients.compression import Compression
 from collective_strategy.horovod import elastic
 from collective_strategy.horovod._ops import (
     Adasum,

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy.cross_device.ordering import keeps_program_order
-from collective_strategy.cross_device.recipe import Recipe, on_values
+from collective_strategy.gradients.codec import Recipe, on_values
 from collective_strategy.horovod import _world
 from collective_strategy.horovod._ops import Adasum, Average, reduction_of
 from collective_strategy.horovod._sharing import tf_variable

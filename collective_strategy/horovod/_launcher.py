@@ -11,7 +11,7 @@ from collective_strategy import native
 from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.launcher import op_name
 from collective_strategy.cross_device.library import raw_ops
-from collective_strategy.devices import native_name
+from collective_strategy.devices.names import native_name
 
 NOT_INITIALIZED = "Horovod has not been initialized; call hvd.init() first."
 

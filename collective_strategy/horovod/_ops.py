@@ -10,10 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import _tf
-from collective_strategy.cross_device.compression import Compression
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device.launcher import Value
-from collective_strategy.cross_device.recipe import Recipe
+from collective_strategy.gradients.codec import Recipe
+from collective_strategy.gradients.compression import Compression
 from collective_strategy.horovod._launcher import named
 from collective_strategy.horovod._world import ProcessSet, global_process_set, launcher_for
 

@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from collective_strategy.cross_device.compression import Compression
+from collective_strategy.compat.patching import Hook, Original, install
+from collective_strategy.gradients.compression import Compression
 from collective_strategy.horovod._gradients import Reducer, Stepper
 from collective_strategy.horovod._ops import Average, Sum, allreduce
 from collective_strategy.horovod._world import ProcessSet, global_process_set
-from collective_strategy.patching import Hook, Original, install
 
 # Not attributes, which Keras would track and save.
 _steppers: "weakref.WeakKeyDictionary[Any, Stepper]" = weakref.WeakKeyDictionary()

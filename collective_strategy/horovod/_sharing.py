@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device.ordering import HOST, keeps_program_order
 from collective_strategy.horovod import _world
 from collective_strategy.horovod._launcher import named

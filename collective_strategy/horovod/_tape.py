@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy.cross_device.compression import Compression
+from collective_strategy.gradients.compression import Compression
 from collective_strategy.horovod._gradients import Reducer, key_of, weights_of
 from collective_strategy.horovod._ops import Average
 from collective_strategy.horovod._world import ProcessSet, global_process_set

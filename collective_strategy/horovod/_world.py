@@ -9,8 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import _tf, gpu_sharing, gpu_visibility, native
+from collective_strategy import native
 from collective_strategy.cluster import elastic, find_cluster, host_gpus, settings
+from collective_strategy.compat import _tf
+from collective_strategy.devices import gpu_sharing, gpu_visibility
 from collective_strategy.horovod._launcher import NOT_INITIALIZED, Launcher
 
 _LOG = logging.getLogger("collective_strategy")

@@ -5,26 +5,14 @@ import sys
 
 import keras
 
-from collective_strategy.keras import (
-    backup,
-    batch_norm,
-    callbacks,
-    calls,
-    differences,
-    layers,
-    legacy,
-    meetings,
-    optimizers,
-    row_wise,
-    saving,
-    steps,
-    table_files,
-    table_updates,
-    tables,
-    trainer,
-)
+from collective_strategy.compat.patching import Hook, install
+from collective_strategy.keras import legacy, optimizers
+from collective_strategy.keras.files import saving, table_files, writers
+from collective_strategy.keras.fit import calls, differences, steps, sync_points, trainer
+from collective_strategy.keras.layers import batch_norm, replicas, row_wise
+from collective_strategy.keras.recovery import backup
+from collective_strategy.keras.tables import table_layers, table_updates
 from collective_strategy.partition.tracing import trace_plainly
-from collective_strategy.patching import Hook, install
 
 _TRAINER = "keras.src.backend.tensorflow.trainer"
 _MODEL = "Trainer|TensorFlowTrainer"
@@ -54,14 +42,14 @@ HOOKS = (
     Hook(_OPTIMIZER, "TFOptimizer.apply", optimizers.reduce_first),
     Hook("keras.optimizers", "LossScaleOptimizer.apply", optimizers.reduce_first),
     Hook(_OPTIMIZER, "TFOptimizer._all_reduce_sum_gradients", optimizers.skip_second_reduction),
-    Hook("keras", "Layer._clear_losses", layers.keep_tensors_apart),
-    Hook("keras.random", "SeedGenerator.next", layers.offset_seed),
+    Hook("keras", "Layer._clear_losses", replicas.keep_tensors_apart),
+    Hook("keras.random", "SeedGenerator.next", replicas.offset_seed),
     Hook(
         "tensorflow.python.data.ops.structured_function",
         "StructuredFunctionWrapper.__init__",
         trace_plainly,
     ),
-    Hook("tensorflow.random", "Generator._preprocess_key", layers.leave_key_alone),
+    Hook("tensorflow.random", "Generator._preprocess_key", replicas.leave_key_alone),
     Hook("keras.layers", "BatchNormalization.call", batch_norm.normalize),
     Hook("keras.layers", "BatchNormalization._moments", batch_norm.moments_without_nan),
     Hook(_NUMPY.replace("numpy", "nn"), "ctc_loss", row_wise.ctc_loss),
@@ -73,16 +61,16 @@ HOOKS = (
         row_wise.equalize_locally,
         is_optional=True,
     ),
-    Hook("keras", "Variable.sparse_read", layers.read_rows, adds=True),
-    Hook("keras.callbacks", "ProgbarLogger.set_model", callbacks.silence_progress_bar),
-    Hook("keras.callbacks", "CallbackList.__init__", callbacks.assign_writers),
+    Hook("keras", "Variable.sparse_read", replicas.read_rows, adds=True),
+    Hook("keras.callbacks", "ProgbarLogger.set_model", writers.silence_progress_bar),
+    Hook("keras.callbacks", "CallbackList.__init__", writers.assign_writers),
     *(
         Hook(
             "keras.callbacks",
             f"CallbackList.{event}",
-            functools.partial(meetings.meet_after, event),
+            functools.partial(sync_points.meet_after, event),
         )
-        for event in meetings.EVENTS
+        for event in sync_points.EVENTS
     ),
     Hook("keras.callbacks", "CallbackList.on_train_begin", backup.share_backup),
     Hook("keras.callbacks", "CallbackList.on_epoch_begin", backup.follow_epoch),
@@ -103,16 +91,16 @@ HOOKS = (
 )
 
 TABLE_HOOKS = (
-    Hook("keras.layers", "Embedding.__init__", tables.note_scope),
-    Hook("keras.layers", "Embedding.add_weight", tables.add_table),
-    Hook(_VARIABLE, "Variable._initialize_with_initializer", tables.initialize_table),
-    Hook(_VARIABLE, "Variable._initialize", tables.stay_mirrored),
-    Hook(_VARIABLE, "Variable.assign", tables.assign),
-    Hook(_NUMPY, "take", tables.take),
-    Hook(_OPTIMIZER, "TFOptimizer.add_variable_from_reference", tables.add_slot),
-    Hook("keras.callbacks", "EarlyStopping.on_epoch_end", tables.keep_own_rows),
-    Hook("keras.callbacks", "TensorBoard._log_weights", tables.summarize_own_rows),
-    Hook("keras.callbacks", "TensorBoard.set_model", tables.refuse_projector),
+    Hook("keras.layers", "Embedding.__init__", table_layers.note_scope),
+    Hook("keras.layers", "Embedding.add_weight", table_layers.add_table),
+    Hook(_VARIABLE, "Variable._initialize_with_initializer", table_layers.initialize_table),
+    Hook(_VARIABLE, "Variable._initialize", table_layers.stay_mirrored),
+    Hook(_VARIABLE, "Variable.assign", table_layers.assign),
+    Hook(_NUMPY, "take", table_layers.take),
+    Hook(_OPTIMIZER, "TFOptimizer.add_variable_from_reference", table_layers.add_slot),
+    Hook("keras.callbacks", "EarlyStopping.on_epoch_end", table_layers.keep_own_rows),
+    Hook("keras.callbacks", "TensorBoard._log_weights", table_layers.summarize_own_rows),
+    Hook("keras.callbacks", "TensorBoard.set_model", table_layers.refuse_projector),
     Hook(_OPTIMIZER, "TFOptimizer._backend_apply_gradients", table_updates.merge_where_due),
     Hook(
         _OPTIMIZER,

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy.extended import CollectiveExtended
-from collective_strategy.replica import CollectiveReplicaContext
+from collective_strategy.distribute.extended import CollectiveExtended
+from collective_strategy.distribute.replica import CollectiveReplicaContext
 
 
 def is_collective(strategy: Any) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from collective_strategy.compat.patching import Original
 from collective_strategy.keras.context import is_collective
-from collective_strategy.patching import Original
 
 
 def combine_outputs(original: Original, values: Any, strategy: Any, reduction: str) -> Any:

@@ -9,16 +9,17 @@ import keras
 import tensorflow as tf
 
 from collective_strategy import partition
-from collective_strategy.cross_device.recipe import Recipe, on_values
+from collective_strategy.compat.patching import Original
+from collective_strategy.distribute.replica import CollectiveReplicaContext
 from collective_strategy.embedding.lookups import table_of
-from collective_strategy.keras import adoption, table_updates
+from collective_strategy.gradients.codec import Recipe, on_values
 from collective_strategy.keras.context import replica_context
+from collective_strategy.keras.fit import adoption
+from collective_strategy.keras.tables import table_updates
 from collective_strategy.partition.layouts import WHOLE, Fact, Layout
 from collective_strategy.partition.program import Effect, shape_of
 from collective_strategy.partition.rows import Rows
 from collective_strategy.partition.summands import Gradient, Summands
-from collective_strategy.patching import Original
-from collective_strategy.replica import CollectiveReplicaContext
 
 _Apply = Callable[[list[Gradient]], None]
 

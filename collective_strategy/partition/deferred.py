@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.partition.layouts import SUM, WHOLE, Fact, Layout
 from collective_strategy.partition.program import DEFERRED, Effect, Node, Value, shape_of

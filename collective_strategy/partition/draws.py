@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.partition.layouts import FIRST, WHOLE, Fact, NodePlan, Split
 from collective_strategy.partition.program import Effect, Node
 from collective_strategy.partition.rows import Count, Rows, change_entry

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.distribute.replica import CollectiveReplicaContext
 from collective_strategy.partition import transfers
 from collective_strategy.partition.inference import MEASURES
 from collective_strategy.partition.layouts import (
@@ -28,7 +29,6 @@ from collective_strategy.partition.program import BRANCH, LOOP, Block, Effect, N
 from collective_strategy.partition.rounding import add_in_order, is_rounded_sum
 from collective_strategy.partition.rows import Rows
 from collective_strategy.partition.schedule import Scheduler
-from collective_strategy.replica import CollectiveReplicaContext
 
 _ONCE_A_WORKER = (Effect.REPORT, Effect.EXTERNAL)
 _COLLECTIVES_RESULT = IDENTICAL  # Under this layout, a value is held as a transfer gave it.

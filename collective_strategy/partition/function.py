@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from collective_strategy import drift
 from collective_strategy.cross_device.ordering import HOST
-from collective_strategy.devices import is_gpu
-from collective_strategy.input.global_batch import GlobalBatch
-from collective_strategy.input.staging import Nest
+from collective_strategy.devices.names import is_gpu
+from collective_strategy.distribute import drift
+from collective_strategy.distribute.input.global_batch import GlobalBatch
+from collective_strategy.distribute.input.staging import Nest
 from collective_strategy.logs import warn_once
 from collective_strategy.partition import costs, effects, reading
 from collective_strategy.partition.agreement import Agreement

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.partition.layouts import WHOLE, Fact
 from collective_strategy.partition.program import (
     Effect,

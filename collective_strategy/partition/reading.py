@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.logs import ParityWarning, warn_once
 from collective_strategy.partition import effects
 from collective_strategy.partition.deferred import Deferred

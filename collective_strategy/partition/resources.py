@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
+from collective_strategy.distribute.variables import LikePlainVariable, SyncOnReadVariable
 from collective_strategy.partition.deferred import Deferred
 from collective_strategy.partition.layouts import FIRST, SUM, WHOLE, Fact, Layout
 from collective_strategy.partition.program import Effect, Program, Value
 from collective_strategy.partition.rows import Rows
-from collective_strategy.variables import LikePlainVariable, SyncOnReadVariable
 
 
 class Resources:

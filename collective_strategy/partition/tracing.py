@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
-from collective_strategy.input.staging import Nest
+from collective_strategy.distribute.input.staging import Nest
 
 # It names no device, but a tf.function keeps a trace for each device scope. So one that the step
 # calls shares no trace with callers that see all replicas.

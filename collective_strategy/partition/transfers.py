@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from collective_strategy import _tf
+from collective_strategy.compat import _tf
 from collective_strategy.cross_device import CollectiveReplicaLauncher, packing
 from collective_strategy.cross_device.batches import Call
 from collective_strategy.cross_device.ordering import HOST, is_for_xla

@@ -33,7 +33,7 @@ import ctypes
 import functools
 import os
 
-from tests.building import build
+from tests.support.building import build
 
 # One file has all these names, so there is one state. TensorFlow wants each to open.
 _NVIDIA_LIBRARIES = """cuda.so.1 cudart.so.12 nccl.so.2 nvidia-ml.so.1 cublas.so.12 cublasLt.so.12

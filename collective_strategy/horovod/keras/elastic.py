@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 
+from collective_strategy.compat.patching import Hook, Original, install
 from collective_strategy.horovod.elastic import HostsUpdatedInterrupt, TensorFlowKerasState, run
 from collective_strategy.horovod.keras.callbacks import Callback
-from collective_strategy.keras.resuming import skip_steps
-from collective_strategy.patching import Hook, Original, install
+from collective_strategy.keras.recovery.resuming import skip_steps
 
 __all__ = [
     "CommitStateCallback",

@@ -1,0 +1,286 @@
+"""The StrategyExtended behind CollectiveStrategy."""
+
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from collective_strategy.cluster import Cluster
+from collective_strategy.compat import _tf
+from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.cross_device.alone import LoneOps
+from collective_strategy.distribute import input as distributed_input
+from collective_strategy.distribute import replica, variables
+
+_Function = Callable[..., Any]
+_Result = TypeVar("_Result")
+
+
+# The v1 class is tf.distribute.StrategyExtended plus methods that TensorFlow itself still calls.
+class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
+    experimental_enable_get_next_as_optional = True
+    experimental_between_graph = True
+    experimental_should_init = True
+    _global_batch_size = True
+    _retrace_functions_for_each_device = True
+
+    def __init__(
+        self,
+        strategy: tf.distribute.Strategy,
+        cross_device_ops: CollectiveCrossDeviceOps,
+        cluster: Cluster,
+        cluster_resolver: tf.distribute.cluster_resolver.ClusterResolver,
+    ) -> None:
+        super().__init__(strategy)
+        self.job_ops = cross_device_ops  # Those of all replicas, also while a thread is `alone`.
+        self.write_count = 0  # Rises with each write to a mirrored variable.
+        self._lone_ops = LoneOps(cross_device_ops)
+        self._thread = threading.local()
+        self._cluster_resolver = cluster_resolver
+        self._rank = self._task_id = cluster.rank  # tf_keras names scratch files by the latter.
+        self._replicated: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
+
+    # Replicas
+
+    @property
+    def cross_device_ops(self) -> CollectiveCrossDeviceOps:
+        return self._lone_ops if self.is_alone else self.job_ops
+
+    @property
+    def is_alone(self) -> bool:
+        return getattr(self._thread, "is_alone", False)
+
+    @contextlib.contextmanager
+    def alone(self, is_alone: bool = True) -> Iterator[None]:
+        """Makes this thread see one replica, the worker's first. Collectives then send nothing, and
+        only the first copy of a variable is read or written."""
+        previous, self._thread.is_alone = self.is_alone, is_alone
+        try:
+            yield
+        finally:
+            self._thread.is_alone = previous
+
+    def call_on_first_replica(self, fn: Callable[[], _Result]) -> _Result:
+        """For a thread that is `alone`. Unlike `run`, it leaves the device and the result as is."""
+        strategy = self._container_strategy()
+        with strategy.scope(), replica.CollectiveReplicaContext(strategy, 0):
+            return fn()
+
+    @property
+    def worker_devices(self) -> tuple[str, ...]:
+        return self.cross_device_ops.devices
+
+    @property
+    def parameter_devices(self) -> tuple[str, ...]:
+        return self.worker_devices
+
+    @property
+    def _num_replicas_in_sync(self) -> int:
+        return self.cross_device_ops.num_replicas
+
+    @property
+    def should_checkpoint(self) -> bool:
+        return self._rank == 0
+
+    @property
+    def should_save_summary(self) -> bool:
+        return self._rank == 0
+
+    def _in_multi_worker_mode(self) -> bool:
+        return self.cross_device_ops.num_workers > 1
+
+    def _get_local_replica_id(self, replica_id_in_sync_group: int) -> int:
+        return replica_id_in_sync_group - self.cross_device_ops.first_replica
+
+    def _get_replica_id_in_sync_group(self, replica_id: int) -> int:
+        return replica_id + self.cross_device_ops.first_replica
+
+    def _use_merge_call(self) -> bool:
+        """Replicas make their own collectives, which also works inside a cond."""
+        return False
+
+    def _call_for_each_replica(self, fn: _Function, args: Any, kwargs: Any) -> Any:
+        if isinstance(fn, tf.types.experimental.PolymorphicFunction):
+            return self._replicate(fn)(*args, **kwargs)
+        if not tf.executing_eagerly():
+            # AutoGraph's state belongs to this thread, so it has to be applied here.
+            autograph = tf.__internal__.autograph
+            fn = autograph.tf_convert(fn, autograph.control_status_ctx())
+        return replica.call_for_each_replica(self._container_strategy(), fn, args, kwargs)
+
+    def _replicate(self, function: Any) -> _Function:
+        """One function for all local replicas, so that they run at the same time."""
+        if function not in self._replicated:
+            extended, source = weakref.proxy(self), function.python_function
+            compiled_each = function._jit_compile and len(self.worker_devices) > 1
+            if compiled_each:
+                compiled = function._clone(source)
+                source = lambda *args, **kwargs: compiled(*args, **kwargs)  # noqa: E731
+
+            def on_all(*args: Any, **kwargs: Any) -> Any:
+                return extended._call_for_each_replica(source, args, kwargs)
+
+            self._replicated[function] = (tf.function if compiled_each else function._clone)(on_all)
+        return self._replicated[function]
+
+    # Collectives
+
+    def _reduce_to(self, reduce_op: Any, value: Any, destinations: Any, options: Any) -> Any:
+        if tf.nest.is_nested(value):
+            pairs = [(leaf, destinations) for leaf in tf.nest.flatten(value)]
+            return tf.nest.pack_sequence_as(value, self._batch_reduce_to(reduce_op, pairs, options))
+        if self._is_already_reduced(reduce_op, value):
+            return value
+        ops = self.cross_device_ops
+        return ops.reduce(reduce_op, _per_replica(value), destinations, ops.options_for(options))
+
+    def _batch_reduce_to(
+        self, reduce_op: Any, value_destination_pairs: Sequence[Any], options: Any
+    ) -> list[Any]:
+        pairs = list(value_destination_pairs)
+        results = [value for value, _ in pairs]
+        todo = [
+            i for i, value in enumerate(results) if not self._is_already_reduced(reduce_op, value)
+        ]
+        if todo:
+            ops = self.cross_device_ops
+            batch = [(_per_replica(pairs[i][0]), pairs[i][1]) for i in todo]
+            reduced = ops.batch_reduce(reduce_op, batch, ops.options_for(options))
+            for index, result in zip(todo, reduced, strict=True):
+                results[index] = result
+        return results
+
+    def _is_already_reduced(self, reduce_op: Any, value: Any) -> bool:
+        mean = reduce_op == tf.distribute.ReduceOp.MEAN
+        if isinstance(value, tf.distribute.DistributedValues):
+            return mean and _tf.distribute_utils.is_mirrored(value)
+        if value is None or self._in_multi_worker_mode() or len(self.worker_devices) == 1:
+            return value is None
+        if not mean:
+            raise ValueError(
+                f"A non-DistributedValues value {value} cannot be reduced with the given reduce op "
+                f"{reduce_op}. Pass what strategy.run() returned."
+            )
+        return True
+
+    def _gather_to_implementation(
+        self, value: Any, destinations: Any, axis: int, options: Any
+    ) -> Any:
+        ops = self.cross_device_ops
+        return tf.nest.map_structure(
+            lambda leaf: ops._gather(
+                _per_replica(leaf), destinations, axis, ops.options_for(options)
+            ),
+            value,
+        )
+
+    def _broadcast_to(self, tensor: Any, destinations: Any) -> Any:
+        if isinstance(tensor, int | float) and not self._in_multi_worker_mode():
+            return tensor  # It can still take the dtype of whatever it meets.
+        return self.cross_device_ops.broadcast(tensor, destinations)
+
+    def _replica_ctx_all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
+        return tf.distribute.get_replica_context().all_reduce(reduce_op, value, options)
+
+    # Variables
+
+    def _create_variable(self, next_creator: _Function, **kwargs: Any) -> tf.Variable:
+        return variables.create_variable(self._container_strategy(), next_creator, **kwargs)
+
+    def _validate_colocate_with_variable(self, colocate_with_variable: Any) -> None:
+        if not self.is_alone:
+            _tf.distribute_utils.validate_colocate_distributed_variable(
+                colocate_with_variable, self
+            )
+
+    def value_container(self, value: Any) -> Any:
+        return _tf.distribute_utils.value_container(value)
+
+    def read_var(self, v: Any) -> tf.Tensor:
+        return tf.identity(
+            v._get() if _tf.distribute_utils.is_mirrored(v) else v._get_cross_replica()
+        )
+
+    def non_slot_devices(self, var_list: Any) -> tuple[str, ...]:
+        return self.worker_devices
+
+    def _update(self, var: Any, fn: _Function, args: Any, kwargs: Any, group: bool) -> Any:
+        return self._update_non_slot(None, self._on_own_copy(var, fn), args, kwargs, group)
+
+    def _update_non_slot(
+        self, colocate_with: Any, fn: _Function, args: Any, kwargs: Any, group: bool
+    ) -> Any:
+        updates = [self._update_on(i, fn, args, kwargs) for i in range(len(self.worker_devices))]
+        return _tf.distribute_utils.update_regroup(self, updates, group)
+
+    def _replica_ctx_update(
+        self, var: Any, fn: _Function, args: Any = (), kwargs: Any = None, group: bool = True
+    ) -> Any:
+        context = tf.distribute.get_replica_context()
+
+        def update(_: tf.distribute.Strategy) -> Any:
+            return self._update_on(
+                context._replica_id, self._on_own_copy(var, fn), args, kwargs or {}
+            )
+
+        # The base class only leaves the replica context, without waiting for the other replicas.
+        result = tf.distribute.ReplicaContext._merge_call(context, update, (), {})
+        return result if group else tf.nest.map_structure(lambda each: (each,), result)
+
+    def _on_own_copy(self, var: Any, fn: _Function) -> _Function:
+        var = self.value_container(var)
+        if isinstance(var, variables.MirroredVariable):
+            var.note_write()
+        elif self.is_alone and not isinstance(var, variables.LikePlainVariable):
+            return functools.partial(fn, var)
+        elif not isinstance(var, variables.LikePlainVariable):
+            raise ValueError(
+                f"Only a variable made in strategy.scope() can be updated, not {var!r}."
+            )
+        return lambda *args, **kwargs: fn(
+            var.copy_to_update(_tf.distribute_lib.get_update_replica_id()), *args, **kwargs
+        )
+
+    def _update_on(self, index: int, fn: _Function, args: Any, kwargs: Any) -> Any:
+        args, kwargs = _tf.distribute_utils.select_replica(index, (args, kwargs))
+        with (
+            tf.device(self.worker_devices[index]),
+            _tf.distribute_lib.UpdateContext(index),
+            tf.name_scope(f"update_{index}"),
+        ):
+            return fn(*args, **kwargs)
+
+    # Input
+
+    def _experimental_distribute_dataset(self, dataset: tf.data.Dataset, options: Any) -> Any:
+        return distributed_input.distribute_dataset(self._container_strategy(), dataset, options)
+
+    def _distribute_datasets_from_function(self, dataset_fn: _Function, options: Any) -> Any:
+        return distributed_input.from_function(self._container_strategy(), dataset_fn, options)
+
+    def _make_dataset_iterator(self, dataset: tf.data.Dataset) -> Any:
+        return distributed_input.v1_dataset_iterator(self._container_strategy(), dataset)
+
+    def _make_input_fn_iterator(self, input_fn: _Function, replication_mode: Any = None) -> Any:
+        return distributed_input.v1_iterator(self._container_strategy(), input_fn)
+
+    def _experimental_distribute_values_from_function(self, value_fn: _Function) -> Any:
+        contexts = [
+            tf.distribute.experimental.ValueContext(launcher.rank, launcher.size)
+            for launcher in self.cross_device_ops.launchers
+        ]
+        return _tf.distribute_utils.regroup([value_fn(each) for each in contexts], always_wrap=True)
+
+
+def _per_replica(value: Any) -> _tf.values.PerReplica:
+    parts = value.values if isinstance(value, tf.distribute.DistributedValues) else [value]
+    return _tf.values.PerReplica(
+        [
+            part if isinstance(part, tf.IndexedSlices) else tf.convert_to_tensor(part)
+            for part in parts
+        ]
+    )

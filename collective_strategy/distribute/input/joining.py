@@ -1,0 +1,78 @@
+"""Joins the rows that each replica read for itself into one batch, on every worker's host."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.distribute.input.splitting import count_rows
+from collective_strategy.distribute.input.staging import HOST, Nest
+
+_REMEDY = "Give all workers the same dataset, with an auto_shard_policy of DATA"
+_PADDED = (
+    "The replicas' parts of a batch have the shapes {}, so they are padded with zeros to one "
+    f"shape. A model that does not mask zeros will see them. {_REMEDY}, or pad to a fixed "
+    "length."
+)
+_NOT_ROWS = (
+    "Each replica read its own batch, which has a tensor that is not one row for each example: {}. "
+    f"There is no one right way to join those. {_REMEDY}, or give each row a copy of the value."
+)
+
+
+def join_replicas(
+    ops: CollectiveCrossDeviceOps, own: Sequence[Sequence[Nest]]
+) -> tuple[list[Nest], str | None]:
+    """From each local replica's leaves, the whole batch's, and what was amiss with them if any."""
+    with tf.device(HOST):
+        parts = [tf.io.serialize_tensor(each) for each in tf.nest.flatten(own, True)]
+        message = tf.io.serialize_tensor(tf.reshape(tf.stack(parts), [len(own), -1]))
+        received = ops.exchange_now(message.numpy(), "the replicas' rows")
+        dtypes = [each.dtype for each in tf.nest.flatten(own[0], True)]
+        specs = [_loosened(tf.type_spec_from_value(leaf)) for leaf in own[0]]
+        everyone = [
+            tf.nest.pack_sequence_as(specs, list(map(tf.io.parse_tensor, row, dtypes)), True)
+            for worker in received
+            for row in tf.io.parse_tensor(worker, tf.string)
+        ]
+        everyone = [each for each in everyone if count_rows(each)] or everyone[:1]
+        counts = [int(count_rows(each)) for each in everyone]
+        joined = [_join(leaves, counts) for leaves in zip(*everyone, strict=True)]
+    return [leaf for leaf, _ in joined], next((problem for _, problem in joined if problem), None)
+
+
+def _loosened(spec: tf.TypeSpec) -> tf.TypeSpec:
+    """Fits any number of rows."""
+    is_scalar = isinstance(spec, tf.TensorSpec) and spec.shape.rank == 0
+    if isinstance(spec, tf.SparseTensorSpec):
+        return tf.SparseTensorSpec([None] * spec.shape.rank, spec.dtype)
+    return spec if is_scalar else spec._unbatch()._batch(None)
+
+
+def _join(parts: Sequence[Nest], counts: list[int]) -> tuple[Nest, str | None]:
+    first = parts[0]
+    if isinstance(first, tf.SparseTensor):
+        return tf.sparse.concat(0, list(parts), expand_nonconcat_dims=True), None
+    if isinstance(first, tf.RaggedTensor):
+        return tf.concat(parts, 0), None
+    if not isinstance(first, tf.Tensor):
+        spec = _loosened(tf.type_spec_from_value(first))
+        encoder = spec.__batch_encoder__
+        fields = [encoder.encode(spec, each, minimum_rank=1) for each in parts]
+        joined = tf.nest.map_structure(lambda *each: _join(each, counts)[0], *fields)
+        return encoder.decode(spec, joined), None
+    shapes = [tuple(each.shape) for each in parts]
+    if first.shape.rank == 0:
+        values = [np.asarray(each).item() for each in parts]
+        return first, _NOT_ROWS.format(f"the scalars {values}") if len(set(values)) > 1 else None
+    largest = np.max(shapes, 0)
+    padded = [tf.pad(each, _padding(each.shape, largest)) for each in parts]
+    problem = _PADDED.format(shapes) if len({shape[1:] for shape in shapes}) > 1 else None
+    if [shape[0] for shape in shapes] != counts:
+        problem = _NOT_ROWS.format(f"its parts have the shapes {shapes}")
+    return tf.concat(padded, 0), problem
+
+
+def _padding(shape: tf.TensorShape, largest: np.ndarray) -> list[list[int]]:
+    return [[0, int(axis > 0) * (largest[axis] - length)] for axis, length in enumerate(shape)]

@@ -1,0 +1,1 @@
+"""How gradients are added up, compressed and reduced, for every API of the package."""

@@ -1,0 +1,1 @@
+"""Writes models and logs when several workers run the same script."""

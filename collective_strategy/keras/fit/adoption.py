@@ -1,0 +1,47 @@
+"""Takes what was made outside `strategy.scope()` into the strategy, where a model needs it."""
+
+from collections.abc import Iterable
+
+import keras
+import tensorflow as tf
+
+from collective_strategy.distribute.variables import LikePlainVariable, adopt_variable
+from collective_strategy.embedding import ShardedTable
+from collective_strategy.keras.context import has_replicas
+
+
+def optimizers_of(model: keras.Model) -> list[keras.Optimizer]:
+    """With those of a custom `train_step`, such as a GAN's two."""
+    found = (each for each in vars(model).values() if isinstance(each, keras.Optimizer))
+    return list({id(each): each for each in found}.values())
+
+
+def adopt(
+    strategy: tf.distribute.Strategy, owners: Iterable[keras.Layer | keras.Metric | keras.Optimizer]
+) -> list[tf.Variable]:
+    """Returns the variables that it adopted. They take rank 0's values when next compared."""
+    adopted = []
+    for owner in owners:
+        for variable in owner.variables:
+            value = variable._value
+            is_ours = isinstance(value, LikePlainVariable) and value.distribute_strategy is strategy
+            if not (value is None or is_ours or isinstance(value, ShardedTable)):
+                variable._value = adopt_variable(strategy, value)
+                adopted.append(variable._value)
+        while isinstance(owner, keras.Optimizer):
+            owner._distribution_strategy = strategy
+            owner = getattr(owner, "inner_optimizer", None)
+    return adopted
+
+
+def adopt_model(strategy: tf.distribute.Strategy, model: keras.Model) -> None:
+    if adopt(strategy, [model, *optimizers_of(model), *model.metrics]):
+        model.train_function = model.test_function = model.predict_function = None
+
+
+def strategy_of_parts(model: keras.Model) -> tf.distribute.Strategy | None:
+    """For a model made outside any scope: the strategy of its layers or its optimizer, if any."""
+    values = (each._value for each in model.variables)
+    found = [each.distribute_strategy for each in values if isinstance(each, LikePlainVariable)]
+    found += [each._distribution_strategy for each in optimizers_of(model)]
+    return next(filter(has_replicas, found), None)

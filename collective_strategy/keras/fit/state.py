@@ -1,0 +1,118 @@
+"""Keeps the workers' copies of a model's variables equal, whatever is done to them between steps.
+
+A worker that has reason to doubt them says so in a note that travels with the next batch.
+"""
+
+import contextlib
+import json
+import weakref
+from collections.abc import Iterator, Sequence
+
+import keras
+import tensorflow as tf
+
+from collective_strategy.compat import _tf
+from collective_strategy.distribute import drift
+from collective_strategy.distribute.variables import LikePlainVariable, MirroredVariable
+from collective_strategy.keras.fit.adoption import optimizers_of
+
+_MOST_IN_A_SETTING = 16
+_states: "weakref.WeakKeyDictionary[keras.Model, ModelState]" = weakref.WeakKeyDictionary()
+
+
+class ModelState:
+    """What this worker knows of one model's copies.
+
+    Attributes:
+        also_used: Variables that the steps use and that Keras may not know of.
+        is_doubted: Whether all variables are to be compared before the next step.
+        wants_meeting: Whether this worker has news for the others, such as a wish to stop.
+        has_meeting: Whether any had, so that all meet after the step in progress.
+        has_run_batch_callbacks: Since the last step.
+        times_reseeded: How often rank 0 has called `tf.random.set_seed` between steps.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self.also_used: dict[int, tf.Variable] = {}
+        self.is_doubted, self.wants_meeting, self.has_meeting = True, False, False
+        self.has_run_batch_callbacks, self.times_reseeded = False, 0
+        self._generator: object = None
+        self._model = weakref.proxy(model)
+        self._extended = model.distribute_strategy.extended
+        self._writes_seen = self._extended.write_count
+        # A callback's tf.function may write these at any time, with no Python running.
+        self._written_by_functions: set[int] | None = None
+
+    @staticmethod
+    def of(model: keras.Model) -> "ModelState":
+        state = _states.get(model)
+        if state is None or state._extended is not model.distribute_strategy.extended:
+            state = _states[model] = ModelState(model)
+        return state
+
+    @contextlib.contextmanager
+    def watching_functions(self) -> Iterator[None]:
+        outer, self._written_by_functions = self._written_by_functions, set()
+        self._writes_seen = self._extended.write_count
+        try:
+            yield
+        finally:
+            self._written_by_functions = outer
+
+    def note(self) -> bytes:
+        generator = getattr(_tf.context.context(), "_rng", None)  # A new one with each seed.
+        is_reseeded = generator is not self._generator and self._extended.job_ops.first_replica == 0
+        self._generator, is_one_of_several = generator, self._extended.job_ops.num_workers > 1
+        news = [self.is_doubted, self.wants_meeting, self._written()] if is_one_of_several else []
+        return json.dumps([is_reseeded, *news]).encode() if is_reseeded or any(news) else b""
+
+    def _written(self) -> list[int]:
+        """The variables that may have been written to since the last step."""
+        suspects = self.also_used.values() if self.has_run_batch_callbacks else ()
+        settings, self.has_run_batch_callbacks = set(map(id, filter(_is_setting, suspects))), False
+        always, seen = self._written_by_functions, self._writes_seen
+        found = set(always or ())
+        if settings or self._extended.write_count != seen:
+            for index, variable in enumerate(self._variables()):
+                is_mirrored = isinstance(variable, MirroredVariable)
+                if id(variable) in settings or (is_mirrored and variable.written_at > seen):
+                    found.add(index)
+                if is_mirrored and variable.traced_at > seen and always is not None:
+                    always.add(index)
+        return sorted(found)
+
+    @contextlib.contextmanager
+    def stepping(self, notes: Sequence[bytes]) -> Iterator[None]:
+        """Acts on all workers' notes before a step."""
+        if any(notes):
+            reseeds, *news = zip(*map(json.loads, filter(None, notes)), strict=True)
+            self.times_reseeded += any(reseeds)
+            doubts, wishes, written = news or [()] * 3
+            self.has_meeting |= any(wishes)
+            if any(doubts) or any(written):
+                self.compare(None if any(doubts) else set().union(*written))
+        yield
+        self._writes_seen = self._extended.write_count
+
+    def compare(self, only: set[int] | None = None, quietly: bool = False) -> None:
+        """All workers must call it. Rank 0's values win."""
+        chosen = [each for i, each in enumerate(self._variables()) if only is None or i in only]
+        changed = set(map(id, drift.reconcile(self._extended.job_ops, chosen, quietly)))
+        self.is_doubted &= only is not None
+        for layer in self._model._flatten_layers() if changed else ():
+            # Such a layer computes with tensors that it derives from its variables.
+            derives = isinstance(layer, keras.layers.Normalization)
+            if derives and any(id(each._value) in changed for each in layer.variables):
+                layer.finalize_state()
+
+    def _variables(self) -> list[tf.Variable]:
+        owners = [self._model, *optimizers_of(self._model)]
+        values = [each._value for owner in owners for each in owner.variables]
+        found = {id(each): each for each in values if each is not None} | self.also_used
+        return list(found.values())
+
+
+def _is_setting(variable: tf.Variable) -> bool:
+    """Such as a loss weight from outside the scope. Nothing notes a write to it."""
+    is_small = (variable.shape.num_elements() or 0) <= _MOST_IN_A_SETTING
+    return is_small and not isinstance(variable, LikePlainVariable)

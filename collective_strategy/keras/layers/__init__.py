@@ -1,0 +1,1 @@
+"""Adapts the layers that need to know of replicas."""

@@ -1,0 +1,1 @@
+"""Lets a stopped `fit` resume as if it had not been stopped."""

@@ -1,0 +1,1 @@
+"""Makes Keras's layers and optimizers work on sharded tables."""

@@ -1,0 +1,239 @@
+"""Applies an optimizer to sharded tables.
+
+Keras unscales and clips each replica's own gradient rows, which it takes for a dense gradient. They
+go to their owners last, where the optimizer's rule sees a few rows of the table at a time.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from collective_strategy.compat.patching import Original
+from collective_strategy.embedding import penalties, routing
+from collective_strategy.embedding.lookups import table_of
+from collective_strategy.embedding.table import (
+    ALL_OWN_ROWS,
+    ShardedTable,
+    flatten_slices,
+    seen_as,
+    setting,
+)
+from collective_strategy.keras.tables.row_sums import crosses_rows, watching_ops
+
+_WINDOW_BYTES = 4 << 20
+
+
+def _rules(*names: str) -> set[Any]:
+    return {getattr(keras.optimizers, name).update_step for name in names}
+
+
+# On one device, a gradient has a row for each time that an id was looked up. These rules see the
+# rows only through their sum, or also through the sum of their squares, so ids can be merged.
+_LINEAR = _rules("SGD", "Lion")
+_WITH_SQUARES = _rules("Adam", "Adagrad", "RMSprop", "Nadam", "Ftrl")
+
+
+class Update:
+    """One call of `apply` on one replica."""
+
+    def __init__(self, context: Any) -> None:
+        self.context = context
+        self.ids: dict[int, Any] = {}  # By table; None once its gradient is dense.
+        self.delivered: set[int] = set()  # The tables whose `ids` are rows of the own shard by now.
+        self.variables: list[Any] = []  # Those of the gradients that are being applied.
+
+
+_current: contextvars.ContextVar[Any] = contextvars.ContextVar("update", default=None)
+
+
+@contextlib.contextmanager
+def applying(context: Any, grads: list[Any], variables: Any) -> Iterator[dict[int, tf.Tensor]]:
+    """Yields what Keras is to take for each table's gradient, by its place in `grads`."""
+    if not _tables(variables):
+        yield {}
+        return
+    update, own = Update(context), {}
+    for index, (grad, table) in enumerate(zip(grads, map(table_of, variables), strict=False)):
+        if table is not None and grad is not None:
+            update.ids[id(table)], own[index] = flatten_slices(grad, table)
+    with setting(_current, update), seen_as(ALL_OWN_ROWS):
+        yield own
+
+
+def merge_where_due(original: Original, optimizer: Any, grads: Any, variables: Any) -> None:
+    """On one device, accumulation or a regularizer makes a gradient dense before it is clipped,
+    and a sparse lookup adds up its repeated rows."""
+    if update := _current.get():
+        grads, update.variables = list(grads), list(variables)
+        for index, table in _tables(variables):
+            if optimizer.gradient_accumulation_steps or table.regularizer_in_loss:
+                grads[index] = _dense_gradient(update, table, grads[index])
+            elif table.lookups_merge_ids:
+                rows, [values] = _deliver(
+                    update, table, update.ids[id(table)], [grads[index]], True
+                )
+                update.ids[id(table)], places = tf.unique(rows)
+                grads[index] = tf.math.unsorted_segment_sum(
+                    values, places, tf.size(update.ids[id(table)])
+                )
+                update.delivered.add(id(table))
+    original(optimizer, grads, variables)
+
+
+def _dense_gradient(update: Update, table: ShardedTable, values: tf.Tensor) -> tf.Tensor:
+    ids, update.ids[id(table)] = update.ids[id(table)], None
+    own, from_penalty = tf.convert_to_tensor(table), 0
+    if table.regularizer_in_loss:
+        of_rows = ids < table.shape[0]
+        weight = update.context.all_reduce("SUM", tf.reduce_sum(values[~of_rows]))
+        from_penalty = weight * penalties.penalty_gradient(table.regularizer_in_loss, own)
+        ids, values = ids[of_rows], values[of_rows]
+    rows, [values] = _deliver(update, table, ids, [values], merge=True)
+    return tf.math.unsorted_segment_sum(values, rows, own.shape[0]) + from_penalty
+
+
+def reset_accumulators(original: Original, optimizer: Any) -> None:
+    """Keras would make zeros of the whole table's shape."""
+    if not _current.get():
+        return original(optimizer)
+    for accumulator in optimizer._accumulated_gradients:
+        if accumulator is not None:
+            accumulator.assign(tf.zeros_like(tf.convert_to_tensor(accumulator)))
+
+
+def clip_by_whole_norms(original: Original, optimizer: Any, grads: Any) -> Any:
+    """Keras clips each table's norm in its place, which shows by how much to scale the rows."""
+    update = _current.get()
+    places = [index for index, _ in _tables(update.variables)] if update else []
+    if not (places and (optimizer.clipnorm or optimizer.global_clipnorm)):
+        return original(optimizer, grads)
+    squares = [tf.cast(tf.reduce_sum(tf.square(grads[index])), tf.float64) for index in places]
+    norms = {
+        index: tf.cast(tf.sqrt(total), grads[index].dtype)
+        for index, total in zip(places, update.context.all_reduce("SUM", squares), strict=True)
+    }
+    clipped = list(original(optimizer, [norms.get(i, grad) for i, grad in enumerate(grads)]))
+    for index, norm in norms.items():
+        clipped[index] = grads[index] * tf.math.divide_no_nan(clipped[index], norm)
+    return clipped
+
+
+def finite_everywhere(original: Original, optimizer: Any, grads: Any) -> Any:
+    finite, update = original(optimizer, grads), _current.get()
+    if not update:
+        return finite
+    return tf.equal(update.context.all_reduce("SUM", tf.cast(~finite, tf.float32)), 0)
+
+
+def decay_by_windows(original: Original, optimizer: Any, variables: Any) -> None:
+    if not _current.get() or optimizer.weight_decay is None:
+        return original(optimizer, variables)
+    original(optimizer, [each for each in variables if table_of(each) is None])
+    for index, table in _tables(variables):
+        _in_windows(table, lambda *_, index=index: original(optimizer, [variables[index]]))
+
+
+def update_at_owners(
+    original: Original, optimizer: Any, distribution: Any, grads_and_vars: Any, learning_rate: Any
+) -> None:
+    update = _current.get()
+    if not update:
+        return original(optimizer, distribution, grads_and_vars, learning_rate)
+    mirrored = [pair for pair in grads_and_vars if table_of(pair[1]) is None]
+    original(optimizer, distribution, mirrored, learning_rate)
+    for index, table in _tables([variable for _, variable in grads_and_vars]):
+        step = functools.partial(optimizer.update_step, variable=table, learning_rate=learning_rate)
+        _update_table(update, optimizer, table, grads_and_vars[index][0], step)
+
+
+def _update_table(
+    update: Update, optimizer: Any, table: ShardedTable, values: tf.Tensor, step: Callable[..., Any]
+) -> None:
+    rule, ids = type(optimizer).update_step, update.ids[id(table)]
+    # Scaling a whole gradient, as a global norm's clipping does, adds up its repeated rows.
+    merged = optimizer.global_clipnorm or optimizer.loss_scale_factor
+    if rule not in _LINEAR | _WITH_SQUARES:
+        if ids is not None:
+            rows, [values] = _deliver(update, table, ids, [values], merge=bool(merged))
+            shape = tf.constant(table.own_shard().shape.as_list(), tf.int64)
+            values = tf.IndexedSlices(values, rows, shape)
+        with watching_ops(functools.partial(_refuse_sums_over_rows, optimizer, table)):
+            step(tf.convert_to_tensor(values) if merged else values)
+    elif ids is None:
+        _in_windows(table, lambda start, stop: step(values[start:stop]))
+    else:
+        sent = [values, tf.square(values)] if rule in _WITH_SQUARES and not merged else [values]
+        rows, received = _deliver(update, table, ids, sent, merge=True)
+
+        def step_on(places: tf.Tensor, count: Any) -> None:
+            total, *squares = (tf.math.unsorted_segment_sum(x, places, count) for x in received)
+            total._sum_of_squares = squares[0] if squares else None
+            step(total)
+
+        if _leaves_other_rows_alone(optimizer, rule):
+            touched, places = tf.unique(rows)
+            with seen_as(touched):
+                step_on(places, tf.size(touched))
+        else:
+            _in_windows(
+                table,
+                lambda start, stop: step_on(tf.where(rows < stop, rows - start, -1), stop - start),
+            )
+
+
+def square(original: Original, x: Any) -> Any:
+    squares = getattr(x, "_sum_of_squares", None)
+    return original(x) if squares is None else squares
+
+
+def _leaves_other_rows_alone(optimizer: Any, rule: Any) -> bool:
+    return rule in _rules("Adagrad") or (rule in _rules("SGD") and not optimizer.momentum)
+
+
+def _refuse_sums_over_rows(
+    optimizer: Any, table: ShardedTable, kind: str, inputs: Any, _: Any
+) -> None:
+    if (crosses_rows(kind, inputs) or "MatMul" in kind) and inputs[
+        0
+    ].shape.rank == table.shape.rank:
+        raise NotImplementedError(
+            f"{type(optimizer).__name__} combines a variable's rows in a {kind} op, and no replica "
+            f"has all rows of {table!r}. Use an optimizer that works row by row, such as Adagrad."
+        )
+
+
+def _in_windows(table: ShardedTable, work: Callable[[Any, Any], Any]) -> None:
+    """Calls `work(start, stop)` on stretches of the shard, so that what it allocates is small."""
+    shape = table.own_shard().shape
+    length, size = shape[0], max(1, _WINDOW_BYTES // (shape[1:].num_elements() * table.dtype.size))
+    if length <= size:
+        work(0, length)
+        return
+
+    def body(start: tf.Tensor) -> list[tf.Tensor]:
+        stop = tf.minimum(start + size, length)
+        with seen_as(tf.range(start, stop)):
+            work(start, stop)
+        return [stop]
+
+    tf.while_loop(
+        lambda start: start < length, body, [tf.constant(0, tf.int64)], parallel_iterations=1
+    )
+
+
+def _deliver(update: Update, table: ShardedTable, ids: Any, values: Any, merge: bool) -> Any:
+    if id(table) in update.delivered:
+        return ids, values
+    return update.context.launch(
+        lambda launcher, own: routing.deliver(launcher, table.layout, ids, own, merge), values
+    )
+
+
+def _tables(variables: Any) -> list[tuple[int, ShardedTable]]:
+    found = enumerate(map(table_of, variables))
+    return [(index, table) for index, table in found if table is not None]

@@ -1,0 +1,1 @@
+"""Tests on GPUs: the machine's own if it has enough, else simulated ones."""

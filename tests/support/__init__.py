@@ -1,0 +1,1 @@
+"""What the tests share: worker processes, scripts to run on them, and oracles."""

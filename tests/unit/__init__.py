@@ -1,0 +1,1 @@
+"""Tests that start no job of several workers."""
