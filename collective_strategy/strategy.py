@@ -79,7 +79,7 @@ class CollectiveStrategy(tf.distribute.Strategy):
                 transport = _requested_transport(transport, options)
                 recipe = Recipe.from_names(compression, adasum, sparse_gradients)
                 keras.install_hooks()
-            job = cluster.join()
+            job = cluster.rendezvous()
             _raise_reported(job.exchange(b""))
             names = _settle_devices(job, named)
             communicators = _connect(job, names, transport, options)
@@ -242,7 +242,7 @@ def _telling_other_workers(cluster: Cluster) -> Iterator[None]:
         yield
     except (ValueError, TypeError, RuntimeError) as error:
         with contextlib.suppress(native.Error, ValueError):
-            cluster.join(min(_REPORTING_SECONDS, settings.startup_timeout())).exchange(
+            cluster.rendezvous(min(_REPORTING_SECONDS, settings.startup_timeout())).exchange(
                 str(error).encode()
             )
         raise

@@ -69,7 +69,7 @@ def _place(comm: native.Communicator, values: Any) -> Any:
 
 
 def main(task: str, *sizes: str) -> None:
-    job = find_cluster().join()
+    job = find_cluster().rendezvous()
     device = "GPU:0" if resources.visible_gpus() else "CPU:0"
     [comm] = job.connect([device], transport=settings.transport(), timeout=_TIMEOUT_SECONDS)
     if task == "check":

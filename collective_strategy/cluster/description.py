@@ -47,7 +47,9 @@ class Cluster:
         earlier = _TRAINING_TASKS[: _TRAINING_TASKS.index(self.task_type)]
         return sum(len(self.jobs.get(job, [])) for job in earlier) + self.task_id
 
-    def join(self, patience: float = 0, abandon: Callable[[], bool] | None = None) -> native.Job:
+    def rendezvous(
+        self, patience: float = 0, abandon: Callable[[], bool] | None = None
+    ) -> native.Job:
         """Waits for all workers: for the start-up timeout, or for `patience` seconds if given, or
         until `abandon()` is true."""
         job = native.Job(

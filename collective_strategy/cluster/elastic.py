@@ -56,7 +56,7 @@ class Member:
         self._folder, self._id = Path(os.environ[FOLDER]), int(os.environ[WORKER])
         self._state, self._roster = WorkerState(), Roster()
 
-    def join(self) -> native.Job:
+    def rendezvous(self) -> native.Job:
         """Waits for a roster that has this worker, and for that roster's workers."""
         while True:
             self._update(left=self._roster.number)
@@ -66,7 +66,7 @@ class Member:
             addresses, rank = [roster.address] * len(roster.workers), roster.workers.index(self._id)
             cluster = Cluster({"worker": addresses}, "worker", rank, f"roster {roster.number}")
             try:
-                job = cluster.join(_PATIENCE_SECONDS, self.is_outdated)
+                job = cluster.rendezvous(_PATIENCE_SECONDS, self.is_outdated)
             except (native.PeerError, native.AbortedError):
                 continue
             self._update(joined=roster.number)

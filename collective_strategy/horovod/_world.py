@@ -188,7 +188,7 @@ def init(comm: Iterable[int] | None = None, process_sets: Any = None) -> None:
 
 
 def _connect(kept: list[int], num_sets: int) -> World | None:
-    job = member.join() if member else find_cluster().join()
+    job = member.rendezvous() if member else find_cluster().rendezvous()
     gpus = _settle_gpu(job)
     device = f"GPU:{gpu_visibility.ordinal_of(*gpus)}" if gpus else "CPU:0"
     [communicator] = job.connect([device], transport=settings.transport())

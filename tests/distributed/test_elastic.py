@@ -21,7 +21,7 @@ from collective_strategy import native
 from collective_strategy.cluster import elastic
 member, worker = elastic.Member(), int(os.environ[elastic.WORKER])
 def join():
-    [comm] = member.join().connect()
+    [comm] = member.rendezvous().connect()
     member.note_synced()
     return comm
 comm = join()

@@ -24,7 +24,7 @@ PREAMBLE = """
 import time, numpy as np
 from collective_strategy import native
 from collective_strategy.cluster import find_cluster
-job = find_cluster().join()
+job = find_cluster().rendezvous()
 [comm] = job.connect()
 """
 UNTIL_A_FAULT = """

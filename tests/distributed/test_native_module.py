@@ -221,7 +221,7 @@ class OwnJobTest(parameterized.TestCase):
     )
     def test_a_survivor_that_leaves_is_not_blamed(self, transport, death, leave, late):
         def begin():
-            [whole] = find_cluster().join().connect(transport=transport)
+            [whole] = find_cluster().rendezvous().connect(transport=transport)
             kept().extend([whole, whole.split(0)])
             for group in kept():
                 group.barrier()
@@ -254,7 +254,7 @@ class OwnJobTest(parameterized.TestCase):
         big, reader = bytes(200_000), 1 - leaver
 
         def begin():
-            job = find_cluster().join()
+            job = find_cluster().rendezvous()
             kept().extend([job, job.connect()[0].split(job.rank)])
 
         def send_and_leave():
@@ -281,7 +281,7 @@ class OwnJobTest(parameterized.TestCase):
 
     def test_a_forked_child_that_exits_leaves_ucx_alone(self):
         def body():
-            [comm] = find_cluster().join().connect(transport="ucx")
+            [comm] = find_cluster().rendezvous().connect(transport="ucx")
             comm.barrier()
             if (child := os.fork()) == 0:
                 del comm

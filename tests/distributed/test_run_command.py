@@ -16,7 +16,7 @@ COMMAND = [sys.executable, "-m", "collective_strategy", "run"]
 PREAMBLE = """
 import os, signal, subprocess, sys, time
 from collective_strategy.cluster import find_cluster
-[comm] = find_cluster().join().connect()
+[comm] = find_cluster().rendezvous().connect()
 """
 
 

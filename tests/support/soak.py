@@ -19,7 +19,7 @@ TRANSPORTS = ("shm", "ucx")
 
 
 def connect(transport):
-    [comm] = find_cluster().join().connect(transport=transport, timeout=60)
+    [comm] = find_cluster().rendezvous().connect(transport=transport, timeout=60)
     return comm
 
 
