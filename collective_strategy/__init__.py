@@ -1,19 +1,26 @@
 """Trains TensorFlow and Keras models on many devices, over native collectives."""
 
-from typing import TYPE_CHECKING, Any
+import pkgutil
+from typing import TYPE_CHECKING
 
 from collective_strategy.logs import ParityWarning
 
 if TYPE_CHECKING:
+    from collective_strategy.cross_device import Group
     from collective_strategy.strategy import CollectiveStrategy
 
-__all__ = ["CollectiveStrategy", "ParityWarning"]
+__version__ = "0.1.0"
+__all__ = ["CollectiveStrategy", "Group", "ParityWarning"]
+
+# Loaded on first use, so that the commands and `native` start without TensorFlow.
+_LOADED_LATER = {
+    "CollectiveStrategy": "strategy:CollectiveStrategy",
+    "Group": "cross_device:Group",
+    "testing": "testing",
+}
 
 
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that the launcher and `native` start without TensorFlow.
-    if name == "CollectiveStrategy":
-        from collective_strategy.strategy import CollectiveStrategy
-
-        return CollectiveStrategy
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    if name not in _LOADED_LATER:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{_LOADED_LATER[name]}")

@@ -1,46 +1,43 @@
-"""CollectiveStrategy."""
+"""CollectiveStrategy, the package's entry point."""
 
 import contextlib
 import numbers
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
+import keras
 import tensorflow as tf
-from keras.utils import set_random_seed
 
-from collective_strategy import embedding, keras, native
-from collective_strategy.cluster import Cluster, find_cluster, settings
-from collective_strategy.compat import _tf
-from collective_strategy.cross_device import CollectiveCrossDeviceOps
-from collective_strategy.devices import gpu_sharing, gpu_visibility
-from collective_strategy.devices.names import (
-    Device,
-    check_devices,
-    full_names,
-    gpus_behind,
-    is_gpu,
-    names_on,
-    native_name,
-)
+from collective_strategy import embedding, startup
+from collective_strategy.cluster import find_cluster, settings
+from collective_strategy.compat import _tf, patching
+from collective_strategy.compat.patches import Occasion
+from collective_strategy.cross_device.values import Nested
+from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.devices import gpu_visibility
+from collective_strategy.devices.names import Device, check_devices
+from collective_strategy.distribute.base import GroupStrategy
+from collective_strategy.distribute.chief_first import chief_first
 from collective_strategy.distribute.extended import CollectiveExtended
-from collective_strategy.gradients.codec import Recipe
+from collective_strategy.errors import blame, disagreement
+from collective_strategy.gradients.codec import GradientCodec
 from collective_strategy.keras import learning_rate
 from collective_strategy.keras.files import exporting
-from collective_strategy.logs import warn_once
+from collective_strategy.keras.fit import calls
 
-# How long a worker with bad arguments waits for the others, to tell them before it raises.
-_REPORTING_SECONDS = 15
+_Object = TypeVar("_Object")
+_Rate = TypeVar("_Rate", float, keras.optimizers.schedules.LearningRateSchedule)
 
-gpu_visibility.narrow_to_launchers_share()  # For a program that runs an op before its strategy.
+gpu_visibility.narrow_to_expected_share()  # For a program that runs an op before its strategy.
 
 
-class CollectiveStrategy(tf.distribute.Strategy):
+class CollectiveStrategy(GroupStrategy):
     """Synchronous data-parallel training on the devices of one or more workers.
 
     Every worker must create its strategies in the same order. The constructor returns when all
-    workers have joined.
+    workers have arrived. A strategy is freed when it is closed, or when nothing refers to it.
 
     Args:
         devices: This worker's devices, one for each replica. The default is its GPUs, else one CPU.
@@ -52,6 +49,10 @@ class CollectiveStrategy(tf.distribute.Strategy):
         adasum: Whether an optimizer's gradients are combined by Adasum instead of averaged.
         sparse_gradients: "gather" sends an embedding's rows as they are, "merge" first adds up
             repeated rows, and "dense" sends the whole table.
+
+    Raises:
+        ValueError, TypeError: On every worker, if one has a bad argument or setting.
+        tf.errors.OpError: If a worker does not arrive in time, or leaves.
     """
 
     def __init__(
@@ -71,40 +72,21 @@ class CollectiveStrategy(tf.distribute.Strategy):
                 f"`cluster_resolver` must be a ClusterResolver, not {cluster_resolver!r}."
             )
         cluster = find_cluster(cluster_resolver)
-        with _as_tensorflow_errors():
-            with _telling_other_workers(cluster):
-                settings.check_all()
-                named = None if devices is None else check_devices(devices)
-                options = _checked_options(communication_options)
-                transport = _requested_transport(transport, options)
-                recipe = Recipe.from_names(compression, adasum, sparse_gradients)
-                keras.install_hooks()
-            job = cluster.rendezvous()
-            _raise_reported(job.exchange(b""))
-            names = _settle_devices(job, named)
-            communicators = _connect(job, names, transport, options)
-        # Only now, so that TensorFlow's allocator takes what NCCL has left of each GPU.
-        devices = full_names(names)
-
-        self._cluster = cluster
-        self._local_rank = job.local_rank
-        ops = CollectiveCrossDeviceOps(communicators, devices, cluster.num_workers, options)
-        ops.recipe = recipe
+        with startup.telling_other_workers(cluster):
+            settings.check_all()
+            named = None if devices is None else check_devices(devices)
+            options = _checked_options(communication_options)
+            transport = _requested_transport(transport, options)
+            codec = GradientCodec.from_arguments(compression, adasum, sparse_gradients)
+            patching.install(Occasion.STRATEGY)
+        group, self._local_rank = startup.connect(cluster, named, transport, options)
+        self._is_evaluator = cluster.task_type == "evaluator"
         cluster_resolver = cluster_resolver or resolvers.SimpleClusterResolver(
             tf.train.ClusterSpec(dict(cluster.jobs)), "", cluster.task_type, cluster.task_id
         )
-        super().__init__(CollectiveExtended(self, ops, cluster, cluster_resolver))
-        if ops.num_replicas > 1:
-            keras.calls.strategies.add(self)
-
-    @property
-    def rank(self) -> int:
-        """This worker's number in the job, from 0."""
-        return self._cluster.rank
-
-    @property
-    def num_workers(self) -> int:
-        return self._cluster.num_workers
+        super().__init__(CollectiveExtended(self, group, codec, cluster_resolver))
+        if group.size > 1:
+            calls.strategies.add(self)
 
     @property
     def local_rank(self) -> int:
@@ -113,11 +95,12 @@ class CollectiveStrategy(tf.distribute.Strategy):
 
     @property
     def is_chief(self) -> bool:
-        return self.rank == 0 and self._cluster.task_type != "evaluator"
+        """Whether this is the worker that should write files and logs."""
+        return self.rank == 0 and not self._is_evaluator
 
-    def scope(self) -> Any:
-        """Variables made in this context, and so models, are on every replica."""
-        keras.install_legacy_hooks()
+    def scope(self) -> contextlib.AbstractContextManager[object]:
+        """Returns a context in which variables, and so models, are made on every replica."""
+        patching.install(Occasion.TF_KERAS)
         return super().scope()
 
     def embedding_scope(self) -> contextlib.AbstractContextManager[None]:
@@ -125,59 +108,154 @@ class CollectiveStrategy(tf.distribute.Strategy):
 
         The tables are those of `keras.layers.Embedding`, even if it is built later, and each
         floating-point `tf.Variable` that is not a scalar. Other layers' variables stay mirrored.
+
+        Raises:
+            NotImplementedError: In a v1 graph.
         """
-        keras.install_table_hooks()
         return embedding.embedding_scope(self)
 
     def set_seed(self, seed: int | None = None) -> int:
         """Seeds Python, NumPy, TensorFlow and Keras alike on all workers, which must all call it.
 
-        Returns the seed. If none is given, rank 0 draws one.
+        Args:
+            seed: An integer in [0, 2**32). If none is given, rank 0 draws one.
+
+        Returns:
+            The seed.
+
+        Raises:
+            ValueError: On every worker, if one has a bad seed, or another than rank 0.
         """
         valid = seed is None or (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32)
-        own = [valid, repr(seed) if seed is None or not valid else int(seed), secrets.randbits(31)]
-        everyone = self.extended.cross_device_ops.from_each_worker(own, "the seed")
+        own = valid, repr(seed if seed is None or not valid else int(seed)), secrets.randbits(31)
+        everyone = from_each_worker(self.extended.visible_group, own, "the seed")
         (_, first, drawn), *_ = everyone
         for rank, (valid, given, _) in enumerate(everyone):
             if not valid:
-                raise ValueError(
-                    f"The seed of rank {rank} is {given}, not an integer in [0, 2**32)."
-                )
+                message = f"The seed of rank {rank} is {given}, not an integer in [0, 2**32)."
+                raise blame(ValueError(message), "invalid", rank)
             if given != first:
-                raise ValueError(f"rank 0 gave the seed {first}, but rank {rank} gave {given}.")
-        chosen = drawn if seed is None else first
-        set_random_seed(chosen)
+                raise disagreement(
+                    rank, f"rank 0 gave the seed {first}, but rank {rank} gave {given}."
+                )
+        chosen = drawn if seed is None else int(first)
+        keras.utils.set_random_seed(chosen)
         return chosen
 
-    def scale_learning_rate(self, rate: Any) -> Any:
-        """Multiplies a number or a Keras schedule by the number of replicas, which suits a global
-        batch that has grown by that factor."""
+    def barrier(self) -> None:
+        """Returns when every worker has called it.
+
+        Raises:
+            RuntimeError: Inside a `tf.function` or `run`.
+            tf.errors.OpError: If a worker is lost, or makes another call.
+        """
+        self.group.barrier()
+
+    def broadcast_object(self, value: _Object, root: int = 0) -> _Object:
+        """Gives every worker the Python object of one of them. All workers must call it.
+
+        Args:
+            value: Anything that can be pickled. Only the root's is used.
+            root: The rank of the worker whose object counts.
+
+        Returns:
+            The root's own object there, and a copy on the other workers.
+
+        Raises:
+            TypeError: On every worker, if the root's object cannot be pickled.
+            ValueError: If there is no such root.
+        """
+        return self.group.broadcast_object(value, root)
+
+    def gather_objects(self, value: _Object) -> list[_Object]:
+        """Gives every worker the Python objects of all of them. All workers must call it.
+
+        Args:
+            value: Anything that can be pickled.
+
+        Returns:
+            A copy of each worker's object, by rank.
+
+        Raises:
+            TypeError: On every worker, if an object cannot be pickled.
+        """
+        return self.group.gather_objects(value)
+
+    def chief_first(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a context whose block the chief runs to its end before the other workers begin.
+
+        It is for downloads and caches, which the others then find done. All workers must enter it,
+        and they leave it together. A model may be built in it, and gets the chief's weights at the
+        end. Anything else that the workers do together, such as `fit`, is an error there.
+
+        Raises:
+            Exception: What the block raises on one worker is raised on all, with that one's rank.
+        """
+        return chief_first(self.group)
+
+    def close(self) -> None:
+        """Leaves the job, and gives back the strategy's threads, connections and shared memory.
+
+        Its variables keep their values, so a model can still be saved. Later collectives fail, on
+        the other workers too. A second `close` does nothing.
+        """
+        calls.strategies.discard(self)
+        self.group.close()
+
+    def scale_learning_rate(self, rate: _Rate) -> _Rate:
+        """Multiplies a rate by the number of replicas, for a batch that has grown by that factor.
+
+        Args:
+            rate: A number, or one of Keras's own schedules.
+
+        Returns:
+            A new one of the same kind.
+
+        Raises:
+            TypeError: For any other schedule.
+        """
         return learning_rate.scaled(rate, self.num_replicas_in_sync)
 
     def export(
         self,
-        model: Any,
+        model: keras.Model,
         export_dir_base: str | os.PathLike[str],
         assets_extra: Mapping[str, str | os.PathLike[str]] | None = None,
-        **export_arguments: Any,
+        **export_arguments: object,
     ) -> str | None:
         """Has the chief write a Keras model as a SavedModel, in a new folder named by the time.
 
-        Call it on all workers. It returns the folder on the chief, and None elsewhere.
+        Call it on all workers.
 
         Args:
+            model: The model to export.
+            export_dir_base: The folder to make the new one in.
             assets_extra: The files to copy in, by their paths within `assets.extra`.
             **export_arguments: For `model.export`, such as `input_signature`.
+
+        Returns:
+            The new folder on the chief, and None elsewhere.
+
+        Raises:
+            ValueError, FileNotFoundError: If an asset's path leaves `assets.extra`, or has no file.
         """
         return exporting.export(self, model, export_dir_base, assets_extra, **export_arguments)
 
-    def gather(self, value: Any, axis: int) -> Any:
-        """Concatenates all replicas' values along `axis`, where their lengths may differ."""
+    def gather(self, value: Nested, axis: int) -> Nested:
+        """Concatenates all replicas' values along `axis`, where their lengths may differ.
+
+        Args:
+            value: What `run` returned, or a nest of such values.
+            axis: The axis to concatenate along.
+
+        Returns:
+            The result in the structure of `value`, on every worker.
+        """
         return tf.nest.map_structure(
             lambda leaf: tf.distribute.Strategy.gather(self, leaf, axis), value
         )
 
-    def __deepcopy__(self, memo: Any) -> "CollectiveStrategy":
+    def __deepcopy__(self, memo: dict[int, object]) -> "CollectiveStrategy":
         return self  # A copy of a model must stay in the same job.
 
 
@@ -191,38 +269,7 @@ def _requested_transport(transport: str, options: _tf.Options) -> str:
     return "nccl"
 
 
-def _settle_devices(job: native.Job, named: tuple[str, ...] | None) -> tuple[str, ...]:
-    """The short names of this worker's devices. All workers must call it."""
-    share = gpu_sharing.take_share(job, wanted=named is None)
-    names = named or names_on(share) or ("CPU:0",)
-    own = gpus_behind(names)
-    others = gpu_sharing.find_others_gpus(job, own)
-    if named:
-        remedy = "Instead of naming `devices`, call tf.config.set_visible_devices first"
-    else:
-        remedy = "Create the strategy before TensorFlow runs an op or lists its logical devices"
-        gpu_sharing.warn_if_idle(own, others)
-        gpu_sharing.warn_if_gpus_are_missing()
-    gpu_sharing.warn_if_visible(others, remedy)
-    return names
-
-
-def _connect(
-    job: native.Job, devices: tuple[str, ...], transport: str, options: _tf.Options
-) -> list[native.Communicator]:
-    if transport == "auto" and job.num_workers == len(devices) == 1:
-        transport = "shm"  # A lone replica has no use for NCCL.
-    timeout = {"timeout": options.timeout_seconds} if options.timeout_seconds else {}
-    communicators = job.connect(list(map(native_name, devices)), transport=transport, **timeout)
-    if transport == "auto" and communicators[0].gpu is None and any(map(is_gpu, devices)):
-        warn_once(
-            f"GPU tensors will go through host memory, which is slower than NCCL, "
-            f"because {job.transport_reason}"
-        )
-    return communicators
-
-
-def _checked_options(options: Any) -> _tf.Options:
+def _checked_options(options: _tf.Options | None) -> _tf.Options:
     if not isinstance(options, _tf.Options | None):
         raise TypeError(
             "`communication_options` must be a tf.distribute.experimental.CommunicationOptions, "
@@ -234,34 +281,3 @@ def _checked_options(options: Any) -> _tf.Options:
             f"`timeout_seconds` must not be negative, but is {options.timeout_seconds}."
         )
     return options
-
-
-@contextlib.contextmanager
-def _telling_other_workers(cluster: Cluster) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, RuntimeError) as error:
-        with contextlib.suppress(native.Error, ValueError):
-            cluster.rendezvous(min(_REPORTING_SECONDS, settings.startup_timeout())).exchange(
-                str(error).encode()
-            )
-        raise
-
-
-def _raise_reported(reports: list[bytes]) -> None:
-    for rank, report in enumerate(reports):
-        if report:
-            raise ValueError(f"rank {rank} cannot make its strategy: {report.decode()}")
-
-
-@contextlib.contextmanager
-def _as_tensorflow_errors() -> Iterator[None]:
-    """A failed start-up raises what a failed collective would."""
-    try:
-        yield
-    except native.InvalidError as error:
-        raise ValueError(str(error)) from None
-    except native.DeadlineError as error:
-        raise tf.errors.DeadlineExceededError(None, None, str(error)) from None
-    except native.Error as error:
-        raise tf.errors.UnavailableError(None, None, str(error)) from None

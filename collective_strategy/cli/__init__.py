@@ -1,18 +1,16 @@
 """The collective-strategy command. Launching does not import TensorFlow."""
 
 import argparse
-import importlib.metadata
 import sys
 from collections.abc import Sequence
 
+from collective_strategy import __version__
 from collective_strategy.cli import bench, doctor, run
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="collective-strategy")
-    parser.add_argument(
-        "--version", action="version", version=importlib.metadata.version("collective-strategy")
-    )
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (run, doctor, bench):
         command.add_command(commands)

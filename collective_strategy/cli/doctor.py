@@ -8,27 +8,31 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
 
-from collective_strategy import _build, native
+from collective_strategy import __version__, _build, native
 from collective_strategy.cli import resources
 from collective_strategy.cli.bench import PROBE
 from collective_strategy.cli.interpreter import python_running
 from collective_strategy.cli.run import launch, positive
 from collective_strategy.cluster import find_cluster, settings
+from collective_strategy.compat.patches import PATCHES
+from collective_strategy.compat.patching import untested_keras_warning
 
 # In a process of its own, so that a TensorFlow that crashes is reported like any other problem.
 _ASK_TENSORFLOW = """
 import json
 import tensorflow as tf
-from collective_strategy import CollectiveStrategy, gpu_sharing
-gpus = tf.config.list_physical_devices("GPU")
-print(json.dumps([tf.__version__, len(gpus), gpu_sharing.missing_gpus_problem()]))
+from collective_strategy import CollectiveStrategy
+from collective_strategy.compat import patching
+from collective_strategy.devices import gpu_sharing
+gpus, warning = tf.config.list_physical_devices("GPU"), gpu_sharing.missing_gpus_problem()
+print(json.dumps([tf.__version__, len(gpus), warning, patching.find_problems()]))
 """
+_NEXT_LINE = "\n" + " " * 21
 _SMALL_SHM = 256 << 20  # NCCL takes tens of MiB for each GPU.
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = commands.add_parser("doctor", help="show what is installed and what would be used")
     parser.add_argument(
         "-n", type=positive, metavar="N", help="also run an all-reduce on N workers"
@@ -40,6 +44,7 @@ def main(options: argparse.Namespace) -> int:
     """Returns 1 if something would keep a strategy from starting."""
     problems = []
     devices = ["CPU:0"]
+    unfit_patches: list[str] = []
 
     def show(title: str, find: Callable[[], str], needed: bool = True) -> None:
         try:
@@ -50,19 +55,18 @@ def main(options: argparse.Namespace) -> int:
         print(f"{title:<21}{text}", flush=True)
 
     def tensorflow() -> str:
-        version, num_gpus, warning = _ask_tensorflow()
+        version, num_gpus, warning, unfit_patches[:] = _ask_tensorflow()
         devices[:] = [f"GPU:{index}" for index in range(num_gpus)] or devices
-        return (
-            f"{version}, which sees {num_gpus} GPU(s); the ops were built for {_build.built_for()}"
-        ) + (f"\n{'':<21}WARNING: {warning}" if warning else "")
+        built = f"the ops were built for {_build.built_for()}"
+        return _with_warning(f"{version}, which sees {num_gpus} GPU(s); {built}", warning)
 
     show(
         "collective-strategy",
-        lambda: f"{importlib.metadata.version('collective-strategy')} in {_build.PACKAGE}",
+        lambda: f"{__version__} in {_build.PACKAGE}",
     )
     show("Python", lambda: f"{platform.python_version()} at {sys.executable}")
     show("TensorFlow", tensorflow)
-    show("Keras", lambda: importlib.metadata.version("keras"))
+    show("Keras", _keras)
     show("NCCL", lambda: "{1} at {0}".format(*native._find_nccl()), needed=False)
     show("CUDA runtime", native._find_cuda, needed=False)
     show("UCX", native._find_ucx, needed=False)
@@ -74,21 +78,41 @@ def main(options: argparse.Namespace) -> int:
         "Transport",
         lambda: "{}, because {}".format(*native._choose_transport(devices, settings.transport())),
     )
+    show("Patches", lambda: _patches(unfit_patches))
     if options.n:
         print(f"{'All-reduce':<21}", end="", flush=True)
         problems.extend(["All-reduce"] * bool(launch([*PROBE, "check"], options.n)))
     return 1 if problems else 0
 
 
-def _ask_tensorflow() -> tuple[str, int, str | None]:
-    """Its version, how many GPUs it sees, and why it misses the driver's, if it does."""
+def _ask_tensorflow() -> tuple[str, int, str | None, list[str]]:
+    """Returns its version, its number of GPUs, why it misses any, and which patches do not fit."""
     answer = subprocess.run(
         python_running(_ASK_TENSORFLOW), capture_output=True, text=True, timeout=300
     )
     if answer.returncode:
         raise ImportError(answer.stderr.strip().rpartition("\n")[2] or "it crashed on import")
-    version, num_gpus, warning = json.loads(answer.stdout.splitlines()[-1])
-    return version, num_gpus, warning
+    version, num_gpus, warning, unfit_patches = json.loads(answer.stdout.splitlines()[-1])
+    return version, num_gpus, warning, unfit_patches
+
+
+def _with_warning(text: str, warning: str | None) -> str:
+    return f"{text}{_NEXT_LINE}WARNING: {warning}" if warning else text
+
+
+def _keras() -> str:
+    version = importlib.metadata.version("keras")
+    return _with_warning(version, untested_keras_warning(version))
+
+
+def _patches(problems: list[str]) -> str:
+    """Lists the functions that are replaced, under the occasion on which they are."""
+    if problems:
+        raise ValueError(_NEXT_LINE.join(problems))
+    lines = [f"{sum(map(len, PATCHES.values()))} in all"]
+    for occasion, patches in PATCHES.items():
+        lines += [f"{occasion.value}:", *(f"  {patch.target}" for patch in patches)]
+    return _NEXT_LINE.join(lines)
 
 
 def _gpus() -> str:

@@ -28,14 +28,18 @@ def timeline() -> bytes:
 
 
 def replays_input() -> bool:
-    text = os.environ.get("COLLECTIVE_REPLAY_INPUT", "").strip() or "1"
-    if text not in ("0", "1"):
-        raise ValueError(f"COLLECTIVE_REPLAY_INPUT is {text!r}, but must be 0 or 1.")
-    return text == "1"
+    """Whether a resumed `fit` reads its input up to where it had got."""
+    return _is_on("COLLECTIVE_REPLAY_INPUT")
+
+
+def orders_scatters() -> bool:
+    """Whether sparse updates are given a fixed order when there are several replicas."""
+    return _is_on("COLLECTIVE_ORDER_SCATTERS")
 
 
 def check_all() -> None:
-    startup_timeout(), heartbeat_timeout(), warning_interval(), replays_input()
+    """Raises a ValueError now for a setting that would raise one later."""
+    startup_timeout(), heartbeat_timeout(), warning_interval(), replays_input(), orders_scatters()
 
 
 def transport(requested: str = "auto") -> str:
@@ -47,6 +51,13 @@ def transport(requested: str = "auto") -> str:
     if name not in TRANSPORTS:
         raise ValueError(f"{source} is {name!r}, but must be one of {', '.join(TRANSPORTS)}.")
     return name
+
+
+def _is_on(variable: str) -> bool:
+    text = os.environ.get(variable, "").strip() or "1"
+    if text not in ("0", "1"):
+        raise ValueError(f"{variable} is {text!r}, but must be 0 or 1.")
+    return text == "1"
 
 
 def _seconds(variable: str, default: float, least: float = 0) -> float:

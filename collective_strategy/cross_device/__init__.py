@@ -1,11 +1,12 @@
-"""Collectives between replicas, as TensorFlow ops over the native communicator."""
+"""Collectives between replicas, as TensorFlow ops over the native communicator.
 
-from collective_strategy.compat import _tf
+A `Group` has a `CollectiveReplicaLauncher` for each replica of this worker. The functions in
+workers.py are for what the workers tell each other from Python.
+"""
+
 from collective_strategy.cross_device import derivatives
+from collective_strategy.cross_device.forming import form_group
+from collective_strategy.cross_device.group import Group
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher
-from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps
 
-__all__ = ["CollectiveCrossDeviceOps", "CollectiveReplicaLauncher", "derivatives"]
-
-# As for TensorFlow's own code: there is nothing in this package for AutoGraph to convert.
-_tf.autograph_config.CONVERSION_RULES += (_tf.autograph_config.DoNotConvert("collective_strategy"),)
+__all__ = ["CollectiveReplicaLauncher", "Group", "derivatives", "form_group"]

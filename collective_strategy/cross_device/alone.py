@@ -1,41 +1,64 @@
-"""The collectives of a job with one replica, for a thread that acts as if it were all there is."""
+"""The launcher of a replica that is a group by itself."""
 
 import tensorflow as tf
 
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher
-from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps
-from collective_strategy.gradients.codec import Recipe
+from collective_strategy.cross_device.values import TensorLike
 
 
 class LoneLauncher(CollectiveReplicaLauncher):
-    """Has no communicator. Each collective returns its input, as an op that has a gradient."""
+    """Has no communicator. Each collective returns its input, as an op that has a gradient.
 
-    has_ended = False
+    Args:
+        member: The same replica's launcher in a larger group.
+    """
 
-    def __init__(self, device: str) -> None:
-        self.device, self.rank, self.size = device, 0, 1
-        self._on_gpu, self._bytes_per_pack = False, 1
+    rank, size, instance_key, has_ended = 0, 1, 0, False
+    communicator, has_queue = None, False
+
+    def __init__(self, member: CollectiveReplicaLauncher) -> None:
+        self._find_device = member._find_device
+        self.settings, self.transport = member.settings, member.transport
+        self.worker, self.workers = member.worker, (member.worker,)
+        self.group_key = f"{member.group_key}.{member.rank} alone"
+        self._on_gpu = False
 
     def broadcast(
         self, tensor: tf.Tensor, root: int = 0, label: str = "", timeout: float = 0
     ) -> tf.Tensor:
         return tf.identity(tensor)
 
+    def all_to_all(
+        self,
+        tensor: tf.Tensor,
+        splits: TensorLike = (),
+        label: str = "",
+        timeout: float = 0,
+        problem: TensorLike = "",
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.all_gather(tensor, 0)
+
+    def reduce_scatter(
+        self,
+        tensor: tf.Tensor,
+        reduction: str,
+        splits: TensorLike = (),
+        label: str = "",
+        timeout: float = 0,
+    ) -> tf.Tensor:
+        return tf.identity(tensor)
+
     def exchange(self, message: tf.Tensor, label: str = "", timeout: float = 0) -> tf.Tensor:
         return message[None]
 
+    def place(self) -> tuple[int, int]:
+        return 0, 1
+
+    def abort(self, reason: str) -> None:
+        """Nobody waits for it."""
+
+    def close(self) -> None:
+        """It holds nothing."""
+
     def _has_nothing_to_send(self, tensor: tf.Tensor) -> bool:
         return True
-
-
-class LoneOps(CollectiveCrossDeviceOps):
-    def __init__(self, job: CollectiveCrossDeviceOps) -> None:
-        tf.distribute.CrossDeviceOps.__init__(self)
-        self.devices = job.devices[:1]
-        self.num_workers = self.num_replicas = 1
-        self.first_replica = 0
-        self.transport, self.options, self.recipe = job.transport, job.options, Recipe()
-        self.launchers = [LoneLauncher(job.devices[0])]
-
-    def exchange_now(self, message: bytes, label: str) -> list[bytes]:
-        return [message]

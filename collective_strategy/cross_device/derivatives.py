@@ -1,12 +1,13 @@
 """Gradients of the ops. The loss is taken to be the sum of all replicas' losses."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher as Launcher
-from collective_strategy.cross_device.ordering import interleave, is_for_xla
+from collective_strategy.cross_device.ordering import is_for_xla
+from collective_strategy.cross_device.turns import current_context
+from collective_strategy.cross_device.values import Value
 
 _FIRST_TENSOR = 3  # After the token, the lane and the path.
 _LABEL = "gradient"
@@ -15,15 +16,19 @@ _Gradient = Callable[..., list[tf.Tensor]]
 
 
 def _gradient_of(name: str) -> Callable[[_Gradient], _Gradient]:
+    """Registers a function from an op's launcher, the op and dense gradients to its tensors'."""
+
     def register(gradient: _Gradient) -> _Gradient:
         @tf.RegisterGradient("CollectiveStrategy" + name)
-        def for_all_inputs(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+        def for_all_inputs(op: tf.Operation, *upstream: Value | None) -> list[tf.Tensor | None]:
             # Each replica must send the same shapes, whichever outputs it used and however.
             dense = [
                 tf.zeros_like(output) if each is None else tf.convert_to_tensor(each)
                 for output, each in zip(op.outputs[:-1], upstream, strict=False)  # Not of `done`.
             ]
-            found = interleave(gradient(Launcher.of(op), op, *dense))
+            found = gradient(Launcher.of(op), op, *dense)
+            if context := current_context():
+                found = context.interleave(found)
             unused = len(op.inputs) - _FIRST_TENSOR - len(found)
             return [None] * _FIRST_TENSOR + found + [None] * unused
 
@@ -76,13 +81,13 @@ def _weigh(launcher: Launcher, reduction: str, own: tf.Tensor, upstream: tf.Tens
 def _all_gather(
     launcher: Launcher, op: tf.Operation, upstream: tf.Tensor, _: tf.Tensor
 ) -> list[tf.Tensor]:
-    return [scatter_gradient(launcher, upstream, op.outputs[1], op.get_attr("axis"))]
+    return [_scatter_gradient(launcher, upstream, op.outputs[1], op.get_attr("axis"))]
 
 
 @_gradient_of("StartAllGather")
 def _start_all_gather(launcher: Launcher, op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
     rows = tf.shape(op.inputs[_FIRST_TENSOR], tf.int64)[:1]
-    return [scatter_gradient(launcher, upstream, launcher.all_gather(rows, 0, _LABEL)[0], 0)]
+    return [_scatter_gradient(launcher, upstream, launcher.all_gather(rows, 0, _LABEL)[0], 0)]
 
 
 @tf.RegisterGradient("CollectiveStrategyAwait")
@@ -90,7 +95,7 @@ def _await(_: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor | Non
     return [*[None] * _FIRST_TENSOR, *upstream[:-1]]
 
 
-def scatter_gradient(
+def _scatter_gradient(
     launcher: Launcher, upstream: tf.Tensor, sizes: tf.Tensor, axis: int
 ) -> tf.Tensor:
     """The gradient of an all-gather: this replica's stretch of the sum."""
@@ -99,7 +104,7 @@ def scatter_gradient(
         return launcher.reduce_scatter(upstream, "sum", sizes, _LABEL)
     axes = tf.range(tf.rank(upstream))
     swap = tf.where(tf.equal(axes, 0), axes[axis], tf.where(tf.equal(axes, axes[axis]), 0, axes))
-    return tf.transpose(scatter_gradient(launcher, tf.transpose(upstream, swap), sizes, 0), swap)
+    return tf.transpose(_scatter_gradient(launcher, tf.transpose(upstream, swap), sizes, 0), swap)
 
 
 @_gradient_of("AllToAll")

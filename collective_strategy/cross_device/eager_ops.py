@@ -7,14 +7,14 @@ those. Each call of a function has a table to itself.
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
 
 _INPUTS = ("token", "lane", "path", "tensor", "tensors", "splits", "problem", "message")
-Op = Callable[..., tuple[tf.Tensor | list[tf.Tensor], ...]]
+Op = Callable[..., Sequence[tf.types.experimental.TensorLike]]  # One of `raw_ops`.
 
 
 def run_in_isolation(

@@ -1,20 +1,36 @@
-"""Makes a failed collective raise the same exception, whichever way it was called."""
+"""Makes a failed collective raise the same exception, with its fields, however it was called."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+import json
+from collections.abc import Callable, Mapping
+from typing import TypeAlias, TypedDict, TypeVar
 
 import tensorflow as tf
 
 from collective_strategy import native
-from collective_strategy.compat import _tf
 from collective_strategy.cross_device.ordering import TOKEN_NAME
+from collective_strategy.errors import Cause, blame, fault_of
 
-# Python handles Ctrl-C while TensorFlow builds the op's exception. Before Python 3.12, pybind11
-# takes the change of exception for a bug, and raises a RuntimeError in place of both.
+_Result = TypeVar("_Result")
+ErrorTypes: TypeAlias = Mapping[Cause, type[tf.errors.OpError]]
+
+_PAYLOAD = b"collective_strategy.Failure"
+_TYPES: ErrorTypes = {
+    "invalid": tf.errors.InvalidArgumentError,
+    "mismatch": tf.errors.InvalidArgumentError,
+    "cancelled": tf.errors.CancelledError,
+    "left": tf.errors.UnavailableError,
+    "silent": tf.errors.UnavailableError,
+    "timeout": tf.errors.DeadlineExceededError,
+    "aborted": tf.errors.AbortedError,
+    "closed": tf.errors.FailedPreconditionError,
+    "system": tf.errors.InternalError,
+}
+# The types of groups that have their own, by the key of their queue.
+types_by_queue: dict[int, ErrorTypes] = {}
+
+# These two errors are not ours, and their text is all that they have.
+# Before Python 3.12, pybind11 raises this if Ctrl-C comes while it builds an op's exception.
 _INTERRUPT = "REPLACED BY KeyboardInterrupt"
-# TensorFlow does not believe that a compiled function can lose a peer.
-_LOST_PEER = "\nExecuting non-communication op"
 # Only at run time is it known which device a function is compiled for.
 _TOKEN_ELSEWHERE = f"Trying to access resource {TOKEN_NAME}"
 _XLA_NEEDS_NCCL = (
@@ -22,45 +38,54 @@ _XLA_NEEDS_NCCL = (
     "need NCCL, and otherwise go through the host. Leave `jit_compile` off, or use NCCL: with "
     "COLLECTIVE_TRANSPORT=nccl, an error says what keeps it from working."
 )
-_AS_FROM_AN_OP = {
-    native.InvalidError: tf.errors.InvalidArgumentError,
-    native.DeadlineError: tf.errors.DeadlineExceededError,
-    native.PeerError: tf.errors.UnavailableError,
-    native.AbortedError: tf.errors.AbortedError,
-    native.Error: tf.errors.InternalError,
-}
 
 
-def as_op_error(error: native.Error) -> tf.errors.OpError:
-    kind = next(theirs for ours, theirs in _AS_FROM_AN_OP.items() if isinstance(error, ours))
-    return kind(None, None, str(error))
+class _Failure(TypedDict):
+    """What a kernel says of its failed call; see native/tensorflow/attributes.h."""
+
+    queue: int
+    cause: Cause
+    worker: int | None
+    message: str
 
 
-def keeping_error_types(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives back two exceptions that TensorFlow replaces on their way to the caller, and explains
-    a third."""
+def as_op_error(error: native.Error, queue: int) -> tf.errors.OpError:
+    """Returns what an op on that queue would have raised."""
+    return blame(_type_for(queue, error.cause)(None, None, str(error)), error.cause, error.worker)
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except RuntimeError as error:
-            if _INTERRUPT not in str(error):
-                raise
-        except tf.errors.InvalidArgumentError as error:
-            if _TOKEN_ELSEWHERE not in error.message:
-                raise
+
+def call_with_fields(
+    function: Callable[..., _Result], /, *args: object, **kwargs: object
+) -> _Result:
+    """Calls a function that runs ops, and gives the failure of a collective its type and fields."""
+    try:
+        return function(*args, **kwargs)
+    except RuntimeError as error:
+        if _INTERRUPT not in str(error):
+            raise
+    except tf.errors.OpError as error:
+        if _TOKEN_ELSEWHERE in error.message:
             raise NotImplementedError(_XLA_NEEDS_NCCL) from None
-        except tf.errors.InternalError as error:
-            cause, replaced, _ = error.message.partition(_LOST_PEER)
-            if not (replaced and " in group " in cause):
-                raise
-            raise tf.errors.UnavailableError(None, None, cause) from None
-        raise KeyboardInterrupt
+        if fault_of(error) or not (failure := _failure_behind(error)):
+            raise
+        cause, kind = failure["cause"], _type_for(failure["queue"], failure["cause"])
+        # TensorFlow does not believe that a compiled function can lose a peer, and says so.
+        is_doubted = isinstance(error, tf.errors.InternalError) and cause != "system"
+        message = failure["message"] if is_doubted else error.message
+        retyped = kind(error.node_def, error.op, message, error.experimental_payloads)
+        raise blame(retyped, cause, failure["worker"]) from None
+    raise KeyboardInterrupt
 
-    return call
+
+def _failure_behind(error: tf.errors.OpError) -> _Failure | None:
+    for each in (error, error.__context__):  # A v1 session raises a copy that has no payloads.
+        is_same = isinstance(each, tf.errors.OpError) and each.message in error.message
+        if is_same and (payload := each.experimental_payloads.get(_PAYLOAD)):
+            return json.loads(payload)
+    # XLA keeps only the text of a call's error, so the kernel has left its fields with the module.
+    compiled = map(json.loads, native._take_compiled_failures())
+    return next((each for each in compiled if each["message"] in error.message), None)
 
 
-# Where tf.functions and v1 graphs run.
-_tf.context.Context.call_function = keeping_error_types(_tf.context.Context.call_function)
-_tf.BaseSession._do_call = keeping_error_types(_tf.BaseSession._do_call)
+def _type_for(queue: int, cause: Cause) -> type[tf.errors.OpError]:
+    return types_by_queue.get(queue, {}).get(cause, _TYPES[cause])

@@ -1,59 +1,154 @@
-"""One replica's collectives."""
+"""One replica's collectives, as TensorFlow ops."""
 
-import atexit
+import contextlib
+import contextvars
+import dataclasses
 import functools
 import os
 import re
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy import native
 from collective_strategy.compat import _tf
-from collective_strategy.cross_device import batches, packing
-from collective_strategy.cross_device.eager_ops import run_in_isolation
-from collective_strategy.cross_device.error_types import as_op_error, keeping_error_types
-from collective_strategy.cross_device.library import order_scatters, raw_ops
-from collective_strategy.cross_device.ordering import HOST, Ordering, constant_path, is_for_xla
+from collective_strategy.context_variables import setting
+from collective_strategy.cross_device import batches, error_types, live_ranks, packing
+from collective_strategy.cross_device.eager_ops import Op, run_in_isolation
+from collective_strategy.cross_device.error_types import ErrorTypes
+from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.cross_device.ordering import (
+    HOST,
+    OWN_LANE,
+    Ordering,
+    constant_path,
+    is_for_xla,
+)
 from collective_strategy.cross_device.sites import never_auto_cluster
+from collective_strategy.cross_device.values import (
+    TensorLike,
+    Value,
+    on_values,
+    require_gatherable,
+)
+from collective_strategy.devices.gpu_visibility import have_devices_started
 
-Value: TypeAlias = tf.Tensor | tf.IndexedSlices
+_Outputs: TypeAlias = tf.types.experimental.TensorLike  # A tensor, or a list or tuple of them.
+_CLOSED = "The group of this collective is closed, or Horovod has not been initialized."
 
 _launchers: "weakref.WeakValueDictionary[int, CollectiveReplicaLauncher]" = (
     weakref.WeakValueDictionary()
 )
+_given_name = contextvars.ContextVar("name", default="")
+
+
+def named(name: str | None) -> contextlib.AbstractContextManager[None]:
+    """Gives the user's name to the collectives made inside. The replicas compare it."""
+    return setting(_given_name, str(name or ""))
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupSettings:
+    """What the launchers of a group and of its subgroups have in common.
+
+    Attributes:
+        local_replicas: How many replicas this worker has.
+        options: The size of a pack and the timeout, for calls that give none.
+        is_resizable: Whether traced functions must stay valid if it is reopened with another size.
+        error_types: The exceptions to raise for some causes, in place of the usual ones.
+    """
+
+    local_replicas: int = 1
+    options: _tf.Options = dataclasses.field(default_factory=_tf.Options)
+    is_resizable: bool = False
+    error_types: ErrorTypes = dataclasses.field(default_factory=dict)
 
 
 class CollectiveReplicaLauncher:
     """Builds or runs the ops of one replica. Every replica must make the same calls in order.
 
-    The communicator holds the group key, and takes an instance key as each op runs. A `label` is
-    compared between replicas along with the operation, dtype and shapes. A `timeout` of 0 is the
-    communicator's.
+    A `label` is compared between replicas along with the operation, dtype and shapes. A `timeout`
+    of 0 is the communicator's.
+
+    Args:
+        find_device: Returns the replica's device. It is not called before the first op, so that a
+            program can still choose its GPU once the group is formed.
+
+    Attributes:
+        rank: The replica's number in the group.
+        size: The number of replicas in the group.
+        workers: For each of them, its worker's rank in the job.
+        worker: This worker's.
+        group_key: Names the group: "0" for the whole job, and longer with each split.
+        queue_key: How its ops find the communicator's queue.
+        communicator: The native one, or None once it is closed.
     """
 
+    has_queue = True  # Whether its calls reach other replicas.
+
     def __init__(
-        self, communicator: native.Communicator, device: str, local_replicas: int = 1
+        self,
+        communicator: native.Communicator,
+        find_device: Callable[[], str],
+        settings: GroupSettings,
     ) -> None:
-        order_scatters()
-        self.device = device
-        self.rank = communicator.rank
-        self.size = communicator.size
-        # Where the transport cannot reach GPU memory, ops run on the host and TensorFlow copies.
-        on_host = communicator.gpu is None and "GPU:" in device
-        self._op_device = _tf.device_util.get_host_for_device(device) if on_host else device
-        self._on_gpu = communicator.gpu is not None
-        self._sees_gpus = bool(tf.config.get_visible_devices("GPU"))
-        self._ordering = Ordering(self._op_device, shares_process=local_replicas > 1)
-        self._local_replicas = local_replicas
-        self._bytes_per_pack = packing.DEFAULT_BYTES_PER_PACK[communicator.transport]
+        self.settings, self._find_device = settings, find_device
         self._queue = native._Queue(communicator)
-        _launchers[self._queue.key] = self
+        key = self.queue_key = self._queue.key
+        self._take_place_in(communicator)
+        _launchers[key] = self
+        if settings.error_types:
+            error_types.types_by_queue[key] = settings.error_types
+            weakref.finalize(self, error_types.types_by_queue.pop, key)
+
+    def _take_place_in(self, communicator: native.Communicator) -> None:
+        self.communicator: native.Communicator | None = communicator
+        self.rank, self.size = communicator.rank, communicator.size
+        self.workers = tuple(communicator._workers)
+        self.worker = self.workers[self.rank]
+        self.group_key, self.transport = communicator.group_key, communicator.transport
+        self._on_gpu = communicator.gpu is not None
+        if self.settings.is_resizable:
+            key = self.queue_key
+            live_ranks.publish(key, {f"rank in {key}": self.rank, f"size of {key}": self.size})
+
+    def over(self, communicator: native.Communicator) -> "CollectiveReplicaLauncher":
+        """Returns the same replica's launcher in another group."""
+        settings = dataclasses.replace(self.settings, is_resizable=False)
+        return CollectiveReplicaLauncher(communicator, self._find_device, settings)
+
+    @property
+    def instance_key(self) -> int:
+        """The number of the group's latest call. The next takes its own only as its op runs."""
+        return self.communicator.instance_key if self.communicator else 0
+
+    @functools.cached_property
+    def device(self) -> str:
+        return self._find_device()
+
+    @functools.cached_property
+    def _op_device(self) -> str:
+        """The device of the ops, which is the host if the transport cannot reach GPU memory."""
+        on_host = not self._on_gpu and "GPU:" in self.device
+        return _tf.device_util.get_host_for_device(self.device) if on_host else self.device
+
+    @functools.cached_property
+    def _sees_gpus(self) -> bool:
+        return bool(tf.config.get_visible_devices("GPU"))
+
+    @functools.cached_property
+    def _ordering(self) -> Ordering:
+        return Ordering(self._op_device, shares_process=self.settings.local_replicas > 1)
+
+    def start(self) -> None:
+        """Does now what the first op would: finds the device, and takes the thread as its own."""
+        self._ordering.thread_lane()
 
     @staticmethod
     def of(op: tf.Operation) -> "CollectiveReplicaLauncher":
+        """Returns the launcher that made a collective's op."""
         launcher = _launchers.get(op.get_attr("queue"))
         if launcher is None:
             raise RuntimeError("The strategy of this collective no longer exists.")
@@ -91,6 +186,7 @@ class CollectiveReplicaLauncher:
     def broadcast(
         self, tensor: tf.Tensor, root: int = 0, label: str = "", timeout: float = 0
     ) -> tf.Tensor:
+        """Returns the tensor of the replica `root`. The others' give only its shape and dtype."""
         if root == 0 and self._has_nothing_to_send(tensor) and is_for_xla():
             return tf.identity(tensor)  # A lone GPU has no NCCL, without which XLA cannot call.
         if tensor.dtype != tf.string:
@@ -104,10 +200,10 @@ class CollectiveReplicaLauncher:
     def all_to_all(
         self,
         tensor: tf.Tensor,
-        splits: Any = (),
+        splits: TensorLike = (),
         label: str = "",
         timeout: float = 0,
-        problem: Any = "",
+        problem: TensorLike = "",
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Sends `splits[r]` rows to replica r. Returns the rows received, and their counts. A
         `problem` that is not empty is raised on every replica."""
@@ -120,10 +216,11 @@ class CollectiveReplicaLauncher:
         self,
         tensor: tf.Tensor,
         reduction: str,
-        splits: Any = (),
+        splits: TensorLike = (),
         label: str = "",
         timeout: float = 0,
     ) -> tf.Tensor:
+        """Reduces, and leaves replica r with the next `splits[r]` rows, or an even share."""
         op = raw_ops.collective_strategy_reduce_scatter
         splits = tf.cast(splits, tf.int64)
         return self._launch(op, label, timeout, tensor=tensor, splits=splits, reduction=reduction)
@@ -132,34 +229,25 @@ class CollectiveReplicaLauncher:
         """Returns every replica's string. It stays in host memory on any transport."""
         return self._launch(raw_ops.collective_strategy_exchange, label, timeout, message=message)
 
-    @staticmethod
-    def exchange_now(
-        launchers: Sequence["CollectiveReplicaLauncher"], message: bytes, label: str
-    ) -> list[bytes]:
-        """An eager `exchange` on all of a worker's replicas, without the cost of an op. All but
-        the first send nothing."""
-        lane = launchers[0]._ordering.thread_lane()
-        try:
-            return native._exchange([each._queue for each in launchers], message, lane, label)
-        except native.Error as error:
-            raise as_op_error(error) from None
+    def join(self) -> tf.Tensor:
+        """Adds zeros to the others' calls until all have joined. Returns the last to do so."""
+        return self._launch(raw_ops.collective_strategy_join, "", 0)
 
     def batch_all_reduce(
-        self, values: Sequence[Value], reduce_op: tf.distribute.ReduceOp, options: _tf.Options
-    ) -> list[Value]:
-        reduction = reduce_op.value.lower()
-        # TensorFlow's mean of integers is a float.
-        return self.reduce_all(values, reduction, options, integer_mean_is_float=True)
-
-    def reduce_all(
         self,
         values: Sequence[Value],
         reduction: str,
         options: _tf.Options | None = None,
-        integer_mean_is_float: bool = False,
+        integer_mean_is_float: bool = True,
     ) -> list[Value]:
-        """Reduces dense tensors in packs, and IndexedSlices by gathering their rows."""
-        timeout = (options and options.timeout_seconds) or 0
+        """Reduces dense tensors in packs, and IndexedSlices as `all_reduce_indexed_slices` does.
+
+        Args:
+            options: Override the group's for this call.
+            integer_mean_is_float: As in TensorFlow. Otherwise the mean keeps the dtype.
+        """
+        options = self.options_for(options)
+        timeout = options.timeout_seconds or 0
         results = list(values)
         sparse = [i for i, value in enumerate(values) if isinstance(value, tf.IndexedSlices)]
         dense = sorted(set(range(len(values))) - set(sparse))
@@ -182,21 +270,49 @@ class CollectiveReplicaLauncher:
 
         with tf.device(self.device):
             for index in sparse:
-                own = values[index]
-                if reduction == "mean":  # Before the gather, there are fewer rows to divide.
-                    own = tf.IndexedSlices(self.divide(own.values), own.indices, own.dense_shape)
-                calls += _gathers_of(own, f"{batch}, slices of number {index}")
+                calls += self._gathers_of(
+                    values[index], reduction, f"{batch}, slices of number {index}"
+                )
             outputs = iter(self.make_calls(calls, timeout))
             for pack in packs:
                 for index, tensor in zip(pack, next(outputs), strict=True):
-                    results[index] = self.divide(tensor) if index in summed else tensor
+                    results[index] = self.divide_by_replicas(tensor) if index in summed else tensor
             for index in sparse:
                 [rows], [indices] = next(outputs), next(outputs)
                 results[index] = tf.IndexedSlices(rows, indices, values[index].dense_shape)
         return results
 
-    def bytes_per_pack(self, options: _tf.Options | None) -> int:
-        return (options and options.bytes_per_pack) or self._bytes_per_pack
+    def all_reduce_indexed_slices(
+        self, slices: tf.IndexedSlices, reduction: str = "sum", label: str = "", timeout: float = 0
+    ) -> tf.IndexedSlices:
+        """Returns the sum or mean of the replicas' slices, by gathering their rows and indices.
+
+        Repeated rows stay apart, as on one device, because Adam tells the difference.
+        """
+        [rows], [indices] = self.make_calls(self._gathers_of(slices, reduction, label), timeout)
+        return tf.IndexedSlices(rows, indices, slices.dense_shape)
+
+    def _gathers_of(
+        self, slices: tf.IndexedSlices, reduction: str, label: str
+    ) -> list[batches.Call]:
+        require_gatherable(slices)
+        if reduction == "mean":  # Before the gather, there are fewer rows to divide.
+            slices = on_values(self.divide_by_replicas, slices)
+        elif reduction != "sum":
+            raise ValueError(f"IndexedSlices have a sum and a mean, but no {reduction}.")
+        return [batches.Call([slices.values], label), batches.Call([slices.indices], label)]
+
+    def options_for(self, options: _tf.Options | None) -> _tf.Options:
+        """Returns the group's options, overridden by those of one call."""
+        if options and options.implementation.name == "NCCL" and self.transport != "nccl":
+            raise ValueError(
+                f"This call asks for NCCL, but the strategy's transport is {self.transport!r}. "
+                "Create it with transport='nccl' to see why."
+            )
+        return self.settings.options.merge(options)
+
+    def bytes_per_pack(self, options: _tf.Options) -> int:
+        return options.bytes_per_pack or packing.DEFAULT_BYTES_PER_PACK[self.transport]
 
     def make_calls(self, calls: Sequence[batches.Call], timeout: float) -> list[list[tf.Tensor]]:
         """Returns each call's results. On NCCL they overlap the work that later ones wait for."""
@@ -213,58 +329,68 @@ class CollectiveReplicaLauncher:
     def _goes_to_nccl(self, call: batches.Call) -> bool:
         return call.tensors[0].dtype != tf.string and not self._has_nothing_to_send(call.tensors[0])
 
-    def place(self) -> tuple[Any, Any]:
-        """The rank and the size, as numbers or tensors."""
-        return self.rank, self.size
+    def place(self) -> tuple[int | tf.Tensor, int | tf.Tensor]:
+        """Returns the rank and the size. In a graph of a resizable group they are tensors."""
+        if tf.executing_eagerly() or not self.settings.is_resizable:
+            return self.rank, self.size
+        key = self.queue_key
+        return live_ranks.read(f"rank in {key}", _CLOSED), live_ranks.read(
+            f"size of {key}", _CLOSED
+        )
 
-    def divide(self, tensor: tf.Tensor) -> tf.Tensor:
-        """By the number of replicas."""
+    def divide_by_replicas(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Divides `tensor` by the group's size, as `place` gives it."""
         return tensor / tf.cast(self.place()[1], tensor.dtype)
-
-    def all_gather_slices(
-        self, slices: tf.IndexedSlices, label: str = "", timeout: float = 0
-    ) -> tf.IndexedSlices:
-        """Keeps repeated rows apart, as one device would: Adam tells the difference."""
-        [rows], [indices] = self.make_calls(_gathers_of(slices, label), timeout)
-        return tf.IndexedSlices(rows, indices, slices.dense_shape)
 
     @property
     def has_ended(self) -> bool:
-        """Whether a fault has made every later collective fail."""
+        """Whether a fault or `close` has made every later collective fail."""
         return self._queue.has_ended
 
     def abort(self, reason: str) -> None:
+        """Fails the current and later calls of every replica in the group."""
         self._queue.abort(reason)
 
-    def _has_nothing_to_send(self, tensor: tf.Tensor) -> bool:
-        return self.size == 1 and (tensor.dtype.is_floating or tensor.dtype.is_integer)
+    def close(self) -> None:
+        """Leaves the group, and gives back the communicator and its thread."""
+        self._queue.close()
+        self.communicator = None
+        if self.settings.is_resizable:
+            live_ranks.publish(self.queue_key, {})
 
-    @keeping_error_types
-    def _launch(self, op: Callable[..., Any], label: str, timeout: float, **arguments: Any) -> Any:
-        """Returns the op's results, without its `done`."""
+    def reopen(self, communicator: native.Communicator) -> None:
+        """Sends all later calls through `communicator`, also those of existing traces."""
+        self._queue.reopen(communicator)
+        self._take_place_in(communicator)
+
+    def _has_nothing_to_send(self, tensor: tf.Tensor) -> bool:
+        is_alone = self.size == 1 and not self.settings.is_resizable
+        return is_alone and (tensor.dtype.is_floating or tensor.dtype.is_integer)
+
+    def _launch(self, op: Op, label: str, timeout: float, **arguments: object) -> _Outputs:
+        """Adds or runs one op, and returns its results without its `done`."""
         _tf.values_util.mark_as_unsaveable()
         token = self._ordering.token()
-        token._queue = (
-            self._queue
-        )  # A traced function holds the token, and so keeps the queue running.
-        if self._local_replicas > 1 and is_for_xla():
+        token._queue = self._queue  # A traced function holds the token, and so keeps the queue.
+        if self.settings.local_replicas > 1 and is_for_xla():
             self._require_thread_each()
-        attributes = self._attributes(op.__name__.removeprefix("collective_strategy_"), label)
+        given_name = _given_name.get()
+        name = op_name(f"{op.__name__.removeprefix('collective_strategy_')} {given_name or label}")
         lane, chain = self._ordering.lane(), self._ordering.chain()
-        if chain:
-            order = chain.next_arguments(attributes["name"])
-        else:
-            order = {"token": token, "path": constant_path()}
+        order = chain.next_arguments(name) if chain else {"token": token, "path": constant_path()}
         if self._sees_gpus and tf.executing_eagerly():
             op = functools.partial(run_in_isolation, op, self._op_device)
         with tf.device(self._op_device):
-            *results, done = op(
+            *results, done = error_types.call_with_fields(
+                op,
                 **order,
                 lane=lane,
-                queue=self._queue.key,
+                queue=self.queue_key,
+                group_size=-1 if self.settings.is_resizable else self.size,
                 label=label,
+                given_name=given_name,
                 timeout_seconds=timeout,
-                **attributes,
+                name=name,
                 **arguments,
             )
         if chain:
@@ -274,38 +400,46 @@ class CollectiveReplicaLauncher:
         return tuple(results) if results[1:] else results[0]
 
     def _require_thread_each(self) -> None:
-        """A compiled function keeps its thread while it waits for the other replicas."""
+        """Checks TensorFlow's threads, of which a compiled function keeps one while it waits."""
+        count = self.settings.local_replicas
         asked = tf.config.threading.get_inter_op_parallelism_threads()
         threads = asked or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0)
         threads = threads or len(os.sched_getaffinity(0))
-        if threads < self._local_replicas:
+        if threads < count:
             raise RuntimeError(
-                f"Under XLA, this worker's {self._local_replicas} replicas need a thread each, but "
+                f"Under XLA, this worker's {count} replicas need a thread each, but "
                 f"TensorFlow has {max(threads, 1)}. Call tf.config.threading."
-                f"set_inter_op_parallelism_threads({self._local_replicas}) at the program's start."
+                f"set_inter_op_parallelism_threads({count}) at the program's start."
             )
 
-    def _attributes(self, operation: str, label: str) -> dict[str, Any]:
-        return {"group_size": self.size, "name": op_name(f"{operation} {label}")}
 
+def exchange_now(
+    launchers: Sequence[CollectiveReplicaLauncher], message: bytes, label: str
+) -> list[bytes]:
+    """Makes an eager `exchange` on all of a worker's replicas, without the cost of an op.
 
-def _gathers_of(slices: tf.IndexedSlices, label: str) -> list[batches.Call]:
-    if hasattr(slices.dense_shape, "_of_sharded_table"):
-        raise ValueError(
-            "The gradient of a sharded table is not all-reduced. Pass it as it is to a Keras 3 "
-            "optimizer or to the table's scatter_sub, which send each row to its owner."
-        )
-    return [batches.Call([slices.values], label), batches.Call([slices.indices], label)]
+    All but the first send nothing. It does not make TensorFlow start its devices.
+    """
+    members = [each for each in launchers if each.has_queue]
+    if not members:
+        return [message]
+    if have_devices_started() and _tf.context.is_async():
+        _tf.context.async_wait()  # This thread's earlier ops may not have started.
+    first = members[0]
+    lane = first._ordering.thread_lane() if "_ordering" in vars(first) else OWN_LANE
+    try:
+        return native._exchange([each._queue for each in members], message, lane, label)
+    except native.Error as error:
+        raise error_types.as_op_error(error, first.queue_key) from None
 
 
 def op_name(text: str) -> str:
-    """What the TensorFlow profiler shows."""
+    """Returns a valid name for an op, which TensorFlow's profiler shows."""
     return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
 
 
-@atexit.register
-def _say_goodbye() -> None:
-    """Ends the queues' threads while TensorFlow is still whole, after saying why."""
+def close_all() -> None:
+    """At exit, ends the queues' threads while TensorFlow is still whole, after saying why."""
     native._leave_jobs()
     for launcher in list(_launchers.values()):
         launcher._queue.close()

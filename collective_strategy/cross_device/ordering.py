@@ -1,4 +1,4 @@
-"""Makes calls meet their counterparts on the other replicas.
+"""Matches each call with its counterparts on the other replicas.
 
 Within a *lane*, calls match by order. A Python thread is a lane, and inside a tf.function a chain
 keeps its calls in program order (see sites.py). Where TensorFlow keeps no order, as in a v1 graph,
@@ -11,7 +11,6 @@ import re
 import threading
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
 
 import tensorflow as tf
 
@@ -25,6 +24,7 @@ ONE_REPLICA_A_COMPUTATION = (
     "XLA compiles for one device, and this worker has several replicas. Put jit_compile=True on "
     "the function that strategy.run() is given, and call that from outside it."
 )
+OWN_LANE = b"the thread that made the strategy"
 TOKEN_NAME = "collective_strategy_token"
 _POOL_THREAD = re.compile(r"(ThreadPoolExecutor-\d+_|asyncio_)\d+")
 _helper = threading.local()
@@ -65,12 +65,6 @@ def graphs_around(graph: tf.Graph) -> Iterator[tf.Graph]:
 def is_for_xla() -> bool:
     """Whether the graph being built will be compiled."""
     return not tf.executing_eagerly() and _tf.in_xla_context(tf.compat.v1.get_default_graph())
-
-
-def interleave(results: Any) -> Any:
-    """Called on a replica's results after it has traced a collective; see ReplicaContext."""
-    context = tf.distribute.get_replica_context()
-    return context.interleave(results) if hasattr(context, "interleave") else results
 
 
 class Ordering:
@@ -161,7 +155,7 @@ class Ordering:
     def thread_lane(self) -> bytes:
         thread = calling_thread()
         if thread is self._own_thread:
-            return b"the thread that made the strategy"
+            return OWN_LANE
         pool = _POOL_THREAD.fullmatch(thread.name)
         if pool and sum(other.name.startswith(pool[1]) for other in threading.enumerate()) > 1:
             raise RuntimeError(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from collective_strategy.compat import _tf, patching
+from collective_strategy.compat import _tf
 
 _Pair = tuple[tf.types.experimental.AtomicFunction, tf.types.experimental.ConcreteFunction]
 
@@ -23,17 +23,17 @@ def is_backward_graph(graph: tf.Graph) -> bool:
 
 
 def complete_later(graph: tf.Graph, token: tf.Tensor) -> None:
-    """For a backward graph whose collectives take `token`."""
-    patching.wrap(_tf.concrete_function, "_create_forward_backward_with_graph", _complete)
+    """Tells `complete` that this backward graph has collectives, which take `token`."""
     graph._collective_tokens = [*getattr(graph, "_collective_tokens", ()), token]
 
 
-def _complete(
+def complete(
     original: Callable[..., _Pair],
     attrs: Mapping[str, object],
     forward_graph: tf.Graph,
     graph: tf.Graph,
 ) -> _Pair:
+    """Makes the functions for a forward and a backward graph, with the latter's missing parts."""
     tokens = getattr(graph, "_collective_tokens", ())
     if not tokens:
         return original(attrs, forward_graph, graph)

@@ -4,7 +4,9 @@ TensorFlow starts them for its first op of any kind, and takes nearly all the me
 that it sees. That may be long before this worker meets the others.
 """
 
+import ctypes
 import dataclasses
+import os
 import threading
 from collections.abc import Callable
 from typing import TypeAlias
@@ -13,6 +15,7 @@ import tensorflow as tf
 
 from collective_strategy.cluster import host_gpus
 from collective_strategy.compat import _tf, patching
+from collective_strategy.compat.patches import Occasion
 
 Gpus: TypeAlias = list[tf.config.PhysicalDevice]
 
@@ -53,18 +56,30 @@ def narrow(kept: Gpus) -> None:
     if kept != before:
         tf.config.set_visible_devices(kept, "GPU")
         _plan.before_narrowing = before
-        _install_session_hooks()
+        patching.install(Occasion.GPUS_HIDDEN)
 
 
-def narrow_to_launchers_share() -> None:
-    """Plans to keep the share that the launcher's variables imply. It does not touch CUDA."""
+def narrow_to_expected_share() -> None:
+    """Plans to keep the share that the cluster manager's variables imply, without starting CUDA.
+
+    This is the one thing that an import does, and only in a worker that shares a host with GPUs:
+    the program's first op may come before its strategy.
+    """
 
     def choose(gpus: Gpus) -> Gpus:
         return [gpus[each] for each in host_gpus.expected_share(len(gpus)) or range(len(gpus))]
 
-    planned_after_joining = _plan.after_start is not None
-    if host_gpus.may_share_gpus() and not planned_after_joining:
+    planned_after_rendezvous = _plan.after_start is not None
+    if host_gpus.may_share_gpus() and _may_have_gpus() and not planned_after_rendezvous:
         narrow_at_start(choose)
+
+
+def _may_have_gpus() -> bool:
+    """Whether NVIDIA's driver is installed, and has not been told to show no GPU."""
+    try:
+        return os.environ.get("CUDA_VISIBLE_DEVICES") != "" and bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
 
 
 def narrow_at_start(
@@ -79,9 +94,8 @@ def narrow_at_start(
             after_start()
         return
     _plan.choose, _plan.after_start = choose, after_start
-    patching.wrap(_tf.context.Context, "ensure_initialized", _start_devices)
-    patching.wrap(_tf.context.Context, "list_logical_devices", _list_logical_devices)
-    _install_session_hooks()
+    patching.install(Occasion.GPUS_TO_HIDE)
+    patching.install(Occasion.GPUS_HIDDEN)
 
 
 def cancel_narrowing() -> None:
@@ -95,7 +109,7 @@ def _follow_plan() -> None:
             narrow(choose(tf.config.get_visible_devices("GPU")))
 
 
-def _set_visible_devices(
+def note_choice(
     original: patching.Original,
     context: _tf.context.Context,
     devices: tf.config.PhysicalDevice | list[tf.config.PhysicalDevice],
@@ -106,10 +120,7 @@ def _set_visible_devices(
     _plan.were_gpus_chosen |= device_type in (None, "GPU")
 
 
-patching.wrap(_tf.context.Context, "set_visible_devices", _set_visible_devices)
-
-
-def _start_devices(original: patching.Original, context: _tf.context.Context) -> None:
+def start_devices(original: patching.Original, context: _tf.context.Context) -> None:
     if context._initialized:  # Every eager op comes through here.
         return
     _follow_plan()
@@ -119,7 +130,7 @@ def _start_devices(original: patching.Original, context: _tf.context.Context) ->
         after_start()
 
 
-def _list_logical_devices(
+def list_logical_devices(
     original: patching.Original, context: _tf.context.Context, device_type: str | None = None
 ) -> list[tf.config.LogicalDevice]:
     """A program that asks for the GPUs may be about to pick one by its local rank."""
@@ -128,19 +139,14 @@ def _list_logical_devices(
     return original(context, device_type)
 
 
-def _install_session_hooks() -> None:
-    """These two start devices of their own, from a ConfigProto that knows nothing of tf.config."""
-    patching.wrap(_tf.BaseSession, "__init__", _start_session)
-    patching.wrap(_tf.device_lib, "list_local_devices", _list_local_devices)
-
-
-def _start_session(
+def start_session(
     original: patching.Original,
     session: _tf.BaseSession,
     target: str = "",
     graph: tf.Graph | None = None,
     config: tf.compat.v1.ConfigProto | None = None,
 ) -> None:
+    """Hides the GPUs from a v1 session, whose ConfigProto knows nothing of tf.config."""
     if config is None:  # The session then takes tf.config's.
         _follow_plan()
     elif isinstance(config, tf.compat.v1.ConfigProto):
@@ -148,7 +154,7 @@ def _start_session(
     original(session, target, graph, config)
 
 
-def _list_local_devices(
+def list_local_devices(
     original: patching.Original, session_config: tf.compat.v1.ConfigProto | None = None
 ) -> list[object]:
     return original(_narrowed(session_config or tf.compat.v1.ConfigProto()))

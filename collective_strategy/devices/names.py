@@ -62,6 +62,22 @@ def native_name(device: str) -> str:
     return f"GPU:{gpu_visibility.ordinal_of(*gpus_behind([device]))}"
 
 
+def device_on(gpu: int | None) -> str:
+    """Returns TensorFlow's name for the GPU of this CUDA ordinal, or for the CPU if it is None."""
+    if not _is_eager():  # A session's visible_device_list makes its GPU the first.
+        return "/device:CPU:0" if gpu is None else "/device:GPU:0"
+    _tf.context.ensure_initialized()  # Else listing the GPUs would keep them all visible.
+    if gpu is None:
+        return "/device:CPU:0"
+    for device in tf.config.list_logical_devices("GPU"):
+        if native_name(device.name) == f"GPU:{gpu}":
+            return str(device.name)
+    raise ValueError(
+        f"This worker communicates through GPU {gpu}, which TensorFlow has been told not to use. "
+        "Pick the GPU by hvd.local_rank(), or give each worker its own CUDA_VISIBLE_DEVICES."
+    )
+
+
 def is_gpu(device: str) -> bool:
     return tf.DeviceSpec.from_string(device).device_type == "GPU"
 

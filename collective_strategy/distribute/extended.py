@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from collective_strategy.cluster import Cluster
 from collective_strategy.compat import _tf
-from collective_strategy.cross_device import CollectiveCrossDeviceOps
-from collective_strategy.cross_device.alone import LoneOps
+from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.forming import first_replica_alone
+from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps
 from collective_strategy.distribute import input as distributed_input
 from collective_strategy.distribute import replica, variables
+from collective_strategy.distribute.base import GroupStrategy
+from collective_strategy.gradients.codec import GradientCodec
 
 _Function = Callable[..., Any]
 _Result = TypeVar("_Result")
@@ -22,6 +24,14 @@ _Result = TypeVar("_Result")
 
 # The v1 class is tf.distribute.StrategyExtended plus methods that TensorFlow itself still calls.
 class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
+    """Implements the strategy's part of tf.distribute over a `Group`.
+
+    Attributes:
+        group: All replicas of the job, also while a thread is `alone`.
+        gradient_codec: For the gradients that optimizers are given.
+        write_count: Rises with each write to a mirrored variable.
+    """
+
     experimental_enable_get_next_as_optional = True
     experimental_between_graph = True
     experimental_should_init = True
@@ -30,25 +40,29 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     def __init__(
         self,
-        strategy: tf.distribute.Strategy,
-        cross_device_ops: CollectiveCrossDeviceOps,
-        cluster: Cluster,
+        strategy: GroupStrategy,
+        group: Group,
+        gradient_codec: GradientCodec,
         cluster_resolver: tf.distribute.cluster_resolver.ClusterResolver,
     ) -> None:
         super().__init__(strategy)
-        self.job_ops = cross_device_ops  # Those of all replicas, also while a thread is `alone`.
-        self.write_count = 0  # Rises with each write to a mirrored variable.
-        self._lone_ops = LoneOps(cross_device_ops)
+        self.group, self.gradient_codec, self.write_count = group, gradient_codec, 0
+        self._lone_group = first_replica_alone(group)
         self._thread = threading.local()
         self._cluster_resolver = cluster_resolver
-        self._rank = self._task_id = cluster.rank  # tf_keras names scratch files by the latter.
+        self._rank = self._task_id = group.worker  # tf_keras names scratch files by the latter.
         self._replicated: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
 
     # Replicas
 
     @property
-    def cross_device_ops(self) -> CollectiveCrossDeviceOps:
-        return self._lone_ops if self.is_alone else self.job_ops
+    def visible_group(self) -> Group:
+        """The replicas that this thread sees: all, or while it is `alone` the worker's first."""
+        return self._lone_group if self.is_alone else self.group
+
+    @property
+    def _cross_device_ops(self) -> CollectiveCrossDeviceOps:
+        return CollectiveCrossDeviceOps(self.visible_group)
 
     @property
     def is_alone(self) -> bool:
@@ -72,7 +86,7 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     @property
     def worker_devices(self) -> tuple[str, ...]:
-        return self.cross_device_ops.devices
+        return self.visible_group.devices
 
     @property
     def parameter_devices(self) -> tuple[str, ...]:
@@ -80,7 +94,7 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     @property
     def _num_replicas_in_sync(self) -> int:
-        return self.cross_device_ops.num_replicas
+        return self.visible_group.launchers[0].size
 
     @property
     def should_checkpoint(self) -> bool:
@@ -91,13 +105,13 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         return self._rank == 0
 
     def _in_multi_worker_mode(self) -> bool:
-        return self.cross_device_ops.num_workers > 1
+        return self.visible_group.num_workers > 1
 
     def _get_local_replica_id(self, replica_id_in_sync_group: int) -> int:
-        return replica_id_in_sync_group - self.cross_device_ops.first_replica
+        return replica_id_in_sync_group - self.visible_group.launchers[0].rank
 
     def _get_replica_id_in_sync_group(self, replica_id: int) -> int:
-        return replica_id + self.cross_device_ops.first_replica
+        return replica_id + self.visible_group.launchers[0].rank
 
     def _use_merge_call(self) -> bool:
         """Replicas make their own collectives, which also works inside a cond."""
@@ -135,8 +149,8 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
             return tf.nest.pack_sequence_as(value, self._batch_reduce_to(reduce_op, pairs, options))
         if self._is_already_reduced(reduce_op, value):
             return value
-        ops = self.cross_device_ops
-        return ops.reduce(reduce_op, _per_replica(value), destinations, ops.options_for(options))
+        ops = self._cross_device_ops
+        return ops.reduce(reduce_op, _per_replica(value), destinations, options)
 
     def _batch_reduce_to(
         self, reduce_op: Any, value_destination_pairs: Sequence[Any], options: Any
@@ -147,9 +161,9 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
             i for i, value in enumerate(results) if not self._is_already_reduced(reduce_op, value)
         ]
         if todo:
-            ops = self.cross_device_ops
+            ops = self._cross_device_ops
             batch = [(_per_replica(pairs[i][0]), pairs[i][1]) for i in todo]
-            reduced = ops.batch_reduce(reduce_op, batch, ops.options_for(options))
+            reduced = ops.batch_reduce(reduce_op, batch, options)
             for index, result in zip(todo, reduced, strict=True):
                 results[index] = result
         return results
@@ -170,18 +184,16 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
     def _gather_to_implementation(
         self, value: Any, destinations: Any, axis: int, options: Any
     ) -> Any:
-        ops = self.cross_device_ops
+        ops = self._cross_device_ops
         return tf.nest.map_structure(
-            lambda leaf: ops._gather(
-                _per_replica(leaf), destinations, axis, ops.options_for(options)
-            ),
+            lambda leaf: ops._gather(_per_replica(leaf), destinations, axis, options),
             value,
         )
 
     def _broadcast_to(self, tensor: Any, destinations: Any) -> Any:
         if isinstance(tensor, int | float) and not self._in_multi_worker_mode():
             return tensor  # It can still take the dtype of whatever it meets.
-        return self.cross_device_ops.broadcast(tensor, destinations)
+        return self._cross_device_ops.broadcast(tensor, destinations)
 
     def _replica_ctx_all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
         return tf.distribute.get_replica_context().all_reduce(reduce_op, value, options)
@@ -271,7 +283,7 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
     def _experimental_distribute_values_from_function(self, value_fn: _Function) -> Any:
         contexts = [
             tf.distribute.experimental.ValueContext(launcher.rank, launcher.size)
-            for launcher in self.cross_device_ops.launchers
+            for launcher in self.visible_group.launchers
         ]
         return _tf.distribute_utils.regroup([value_fn(each) for each in contexts], always_wrap=True)
 

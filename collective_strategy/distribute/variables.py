@@ -3,17 +3,21 @@
 import contextlib
 import contextvars
 import functools
-import traceback
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.compat.patching import Original
+from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import ordering
+from collective_strategy.cross_device.workers import from_first_worker
+from collective_strategy.distribute.base import GroupStrategy
+from collective_strategy.errors import blame, fault_of
 
 _Aggregation = tf.VariableAggregation
 
@@ -21,17 +25,50 @@ _Aggregation = tf.VariableAggregation
 read_is_shared: contextvars.ContextVar[Callable[[str], bool] | None] = contextvars.ContextVar(
     "read_is_shared", default=None
 )
+_writes_checkpoint = contextvars.ContextVar("writes_checkpoint", default=False)
+_updates_agree = contextvars.ContextVar("updates_agree", default=False)
+_made_apart: contextvars.ContextVar[list[tf.Variable] | None] = contextvars.ContextVar(
+    "made_apart", default=None
+)
+
+
+def agreeing_updates() -> contextlib.AbstractContextManager[None]:
+    """Declares that all replicas assign the same values in the block, so none is aggregated."""
+    return setting(_updates_agree, True)
+
+
+def updates_agree() -> bool:
+    """Whether the calling replica is in `agreeing_updates`."""
+    return _updates_agree.get()
+
+
+@contextlib.contextmanager
+def making_apart() -> Iterator[list[tf.Variable]]:
+    """Lets each worker make variables in its own time, with its own initial values.
+
+    Yields a list that fills with those variables, for the caller to make alike afterwards.
+    """
+    made: list[tf.Variable] = []
+    with setting(_made_apart, made):
+        yield made
+
+
+def note_checkpoint(original: Original, *args: object, **kwargs: object) -> object:
+    """Tells variables that they are read for a checkpoint, for which TensorFlow keeps no flag."""
+    with setting(_writes_checkpoint, True):
+        return original(*args, **kwargs)
 
 
 def create_variable(
-    strategy: tf.distribute.Strategy, next_creator: Callable[..., tf.Variable], **kwargs: Any
+    strategy: GroupStrategy, next_creator: Callable[..., tf.Variable], **kwargs: Any
 ) -> tf.Variable:
+    _install_lookups()
     kwargs.pop("colocate_with", None)  # Every variable is on every device.
 
     def create_copies(**kwargs: Any) -> list[tf.Variable]:
         initial_values = functools.cache(functools.partial(_initial_values, strategy, dict(kwargs)))
         copies: list[tf.Variable] = []
-        for index, device in enumerate(strategy.extended.job_ops.devices):
+        for index, device in enumerate(strategy.group.devices):
             kwargs["initial_value"] = lambda index=index: initial_values()[index]
             if copies:
                 # The final slash keeps the current name scope out of it.
@@ -43,17 +80,18 @@ def create_variable(
     return _join_copies(strategy, create_copies, **kwargs)
 
 
-def adopt_variable(strategy: tf.distribute.Strategy, variable: tf.Variable) -> tf.Variable:
+def adopt_variable(strategy: GroupStrategy, variable: tf.Variable) -> tf.Variable:
     """Gives a variable from outside the scope a copy on each other local device.
 
     It stays the first copy, so whatever refers to it sees the training. No value is sent.
     """
+    _install_lookups()
     first = variable.values[0] if isinstance(variable, LikePlainVariable) else variable
     names = ("trainable", "synchronization", "aggregation", "constraint", "shape")
     kwargs = {name: getattr(first, name) for name in names}
     with tf.init_scope():
         value, copies = first.read_value(), [first]
-        for index, device in enumerate(strategy.extended.job_ops.devices[1:], 1):
+        for index, device in enumerate(strategy.group.devices[1:], 1):
             with tf.device(device):
                 name = f"{first.name.split(':')[0]}/replica_{index}/"
                 copies.append(_tf.ResourceVariable(value, name=name, **kwargs))
@@ -65,7 +103,7 @@ def adopt_variable(strategy: tf.distribute.Strategy, variable: tf.Variable) -> t
 
 
 def _join_copies(
-    strategy: tf.distribute.Strategy, create: Callable[..., list[tf.Variable]], **kwargs: object
+    strategy: GroupStrategy, create: Callable[..., list[tf.Variable]], **kwargs: object
 ) -> tf.Variable:
     classes = {
         tf.VariableSynchronization.ON_WRITE: MirroredVariable,
@@ -77,10 +115,12 @@ def _join_copies(
     for copy in variable.values:  # TensorFlow does so only for those made outside a tf.function.
         copy.handle._distributed_container = weakref.ref(variable)
     variable.awaits_first_workers_value = strategy.extended.is_alone
+    if (made := _made_apart.get()) is not None:
+        made.append(variable)
     return variable
 
 
-def _initial_values(strategy: tf.distribute.Strategy, kwargs: dict[str, Any]) -> list[tf.Tensor]:
+def _initial_values(strategy: GroupStrategy, kwargs: dict[str, Any]) -> list[tf.Tensor]:
     """Every worker runs the initializer, so that shapes are compared and seeds stay in step."""
     value = kwargs["initial_value"]
     if value is None:
@@ -98,15 +138,14 @@ def _initial_values(strategy: tf.distribute.Strategy, kwargs: dict[str, Any]) ->
 
     def share() -> list[tf.Tensor]:
         tensor = tf.convert_to_tensor(value, kwargs.get("dtype"), name="initial_value")
-        ops = strategy.extended.job_ops
         # While saving, these are scratch copies, which one worker may be making by itself.
-        if _tf.in_save_context() or strategy.extended.is_alone:
-            return [tensor] * len(ops.devices)
+        if _tf.in_save_context() or strategy.extended.is_alone or _made_apart.get() is not None:
+            return [tensor] * len(strategy.group.devices)
         # A v1 graph would otherwise tie all these ops to the first copy's device.
         graph = tf.compat.v1.get_default_graph()
         with graph._attr_scope(dict.fromkeys({"_class"} & set(graph._attr_scope_map))):
             try:
-                return ops.from_first_worker(tensor, "a new variable")
+                return from_first_worker(strategy.group, tensor, "a new variable")
             except tf.errors.InvalidArgumentError as error:
                 raise as_model_mismatch(error) from None
 
@@ -125,7 +164,7 @@ class ModelMismatchError(tf.errors.InvalidArgumentError, ValueError):
 
 def as_model_mismatch(error: tf.errors.InvalidArgumentError) -> ModelMismatchError:
     message = f"{error.message} All workers must build the same model, and make the same calls."
-    return ModelMismatchError(None, None, message)
+    return blame(ModelMismatchError(None, None, message), *(fault_of(error) or ("mismatch", None)))
 
 
 class _TraceByIdentity(_tf.values.DistributedVariableTraceType):
@@ -141,7 +180,7 @@ class LikePlainVariable:
 
     numpy: Callable[[], Any]
     values: tuple[tf.Variable, ...]
-    distribute_strategy: tf.distribute.Strategy
+    distribute_strategy: GroupStrategy
     awaits_first_workers_value = False  # It was made by a thread that was alone.
 
     def copy_to_update(self, index: int) -> Any:
@@ -188,7 +227,7 @@ class MirroredVariable(LikePlainVariable, _tf.values.MirroredVariable):
 
     def _update_replica(self, update_fn: Callable[..., Any], value: Any, **kwargs: Any) -> Any:
         context = tf.distribute.get_replica_context()
-        alike = context.updates_agree or context.num_replicas_in_sync == 1
+        alike = updates_agree() or context.num_replicas_in_sync == 1
         if self.aggregation != _Aggregation.NONE and not alike:
             value = self._aggregate(value)
         self.note_write()
@@ -230,9 +269,11 @@ def _look_up_in_own_copy(api: Callable[..., tf.Tensor], ids_name: str, *ids_type
     tf.experimental.dispatch_for_api(api, *signatures)(look_up)
 
 
-_tf.register_dispatchable_type(MirroredVariable)
-_look_up_in_own_copy(tf.compat.v1.nn.embedding_lookup, "ids", tf.Tensor, np.ndarray, list, int)
-_look_up_in_own_copy(tf.compat.v1.nn.embedding_lookup_sparse, "sp_ids", tf.SparseTensor)
+@functools.cache
+def _install_lookups() -> None:
+    _tf.register_dispatchable_type(MirroredVariable)
+    _look_up_in_own_copy(tf.compat.v1.nn.embedding_lookup, "ids", tf.Tensor, np.ndarray, list, int)
+    _look_up_in_own_copy(tf.compat.v1.nn.embedding_lookup_sparse, "sp_ids", tf.SparseTensor)
 
 
 class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
@@ -251,7 +292,7 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
         """After each worker has put the whole value into its first copy."""
         self._is_as_created, self.is_kept_on_first = False, True
         is_sum = self.aggregation == _Aggregation.SUM
-        first = self.distribute_strategy.extended.job_ops.first_replica
+        first = self.distribute_strategy.group.launchers[0].rank
         value = self._primary.read_value()
         for rank, copy in enumerate(self.values, first):
             copy.assign(tf.zeros_like(value) if is_sum and rank else value)
@@ -267,17 +308,17 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
         return super().value()
 
     def _get_cross_replica(self) -> Any:
-        ops = self.distribute_strategy.extended.cross_device_ops
+        group = self.distribute_strategy.group
         if self.distribute_strategy.extended.is_alone:
             return self._primary.read_value()
-        if ops.launchers[0].has_ended and _is_writing_checkpoint():
+        if group.has_ended and _writes_checkpoint.get():
             return self._read_after_fault()
         is_shared = read_is_shared.get() if tf.executing_eagerly() else None
         if is_shared and not is_shared(self.name):
-            return self._read_without_others(ops.first_replica)
+            return self._read_without_others(group.worker)
         if self.aggregation != _Aggregation.ONLY_FIRST_REPLICA:
             return super()._get_cross_replica()
-        return ops.from_first_worker(self._primary.read_value())[0]
+        return from_first_worker(group, self._primary.read_value())[0]
 
     def assign(
         self,
@@ -301,9 +342,9 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
     def _assign_whole(self, value: Any) -> Any:
         """Makes a read return `value`, also where a sum of integers does not divide evenly."""
         value = tf.convert_to_tensor(value, self.dtype)
-        ops, updates = self.distribute_strategy.extended.cross_device_ops, []
-        count, self._is_as_created = ops.num_replicas, False
-        for replica, copy in enumerate(self.values[: len(ops.devices)], ops.first_replica):
+        launchers, updates = self.distribute_strategy.extended.visible_group.launchers, []
+        count, self._is_as_created = launchers[0].size, False
+        for replica, copy in enumerate(self.values[: len(launchers)], launchers[0].rank):
             with tf.device(copy.device):
                 own = value
                 if self.aggregation == _Aggregation.SUM and self.is_kept_on_first:
@@ -354,12 +395,6 @@ for _kind in ("add", "sub", "update", "mul", "div", "min", "max", "nd_add", "nd_
     _allow_while_alone(MirroredVariable, f"scatter_{_kind}")
 for _name in ("sparse_read", "gather_nd"):
     _allow_while_alone(SyncOnReadVariable, _name)
-
-
-def _is_writing_checkpoint() -> bool:
-    """TensorFlow keeps no flag for it."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.startswith("tensorflow.python.checkpoint.") for name in modules)
 
 
 def _share(total: tf.Tensor, replica: int, count: int) -> tf.Tensor:

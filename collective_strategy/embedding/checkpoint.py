@@ -12,24 +12,18 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.compat.patching import Original, wrap
+from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.embedding import serving
 from collective_strategy.embedding.table import ShardedTable, TableSpec
-from collective_strategy.embedding.transfer import Team, require_eager
+from collective_strategy.embedding.transfer import require_eager, transferring
 
 gfile = tf.io.gfile
 _Tables = dict[str, ShardedTable]
 
 
-def install_hooks() -> None:
-    wrap(_tf.MultiDeviceSaver, "__init__", _set_tables_aside)
-    wrap(_tf.MultiDeviceSaver, "save", _save)
-    wrap(_tf.MultiDeviceSaver, "restore", _restore)
-
-
-def _set_tables_aside(
+def set_tables_aside(
     original: Original, saver: Any, tensors: Any, *args: Any, **kwargs: Any
 ) -> None:
     tables, others = {}, _tf.ObjectIdentityDictionary()
@@ -45,7 +39,7 @@ def _set_tables_aside(
     saver._sharded_tables, saver._others = dict(sorted(tables.items())), others
 
 
-def _save(original: Original, saver: Any, file_prefix: Any, options: Any = None) -> Any:
+def save(original: Original, saver: Any, file_prefix: Any, options: Any = None) -> Any:
     tables: _Tables = getattr(saver, "_sharded_tables", {})
     if not tables:
         return original(saver, file_prefix, options)
@@ -62,24 +56,24 @@ def _save(original: Original, saver: Any, file_prefix: Any, options: Any = None)
         original(saver, f"{staging}/others", options)
         return _publish(staging, parts, prefix)
 
-    with Team.working(_strategy_of(tables), f"saving {len(tables)} sharded table(s)") as team:
+    with transferring(_strategy_of(tables), f"saving {len(tables)} sharded table(s)") as transfer:
         # Reading a sync-on-read variable is a collective, so every worker has to.
         plain = _tf.MultiDeviceSaver(_read_now(saver._others))
         plain._registered_savers = saver._registered_savers
-        for writers in serving.workers_by_path(team, prefix):
-            leads = team.rank == writers[0]
-            staging = team.ask(_new_staging(prefix) if leads else None)[writers[0]]
-            if team.rank in writers and not gfile.isdir(staging):
+        for writers in serving.workers_by_path(transfer, prefix):
+            leads = transfer.rank == writers[0]
+            staging = transfer.check_in(_new_staging(prefix) if leads else "")[writers[0]]
+            if transfer.rank in writers and not gfile.isdir(staging):
                 raise FileNotFoundError(
-                    f"rank {team.rank} does not see the folder of {prefix!r} that rank "
+                    f"rank {transfer.rank} does not see the folder of {prefix!r} that rank "
                     f"{writers[0]} sees. A checkpoint of sharded tables needs a shared disk."
                 )
             own = _write_rows(
-                f"{staging}/rows-{team.rank}",
+                f"{staging}/rows-{transfer.rank}",
                 tables,
-                lambda table, writers=writers: team.read_blocks(table, writers),
+                lambda table, writers=writers: transfer.read_blocks(table, writers),
             )
-            parts = team.ask(own)
+            parts = transfer.check_in(own)
             if leads:
                 original(plain, f"{staging}/others", options)
                 _publish(staging, parts, prefix)
@@ -159,15 +153,17 @@ def _data_files(prefix: str) -> list[str]:
     return [prefix + each.removeprefix(name) for each in found]
 
 
-def _restore(original: Original, saver: Any, file_prefix: Any, options: Any = None) -> Any:
+def restore(original: Original, saver: Any, file_prefix: Any, options: Any = None) -> Any:
     tables: _Tables = getattr(saver, "_sharded_tables", {})
     if not tables:
         return original(saver, file_prefix, options)
     require_eager("Restoring a sharded table")
     prefix = _text(file_prefix)
-    with Team.working(_strategy_of(tables), f"restoring {len(tables)} sharded table(s)") as team:
+    with transferring(
+        _strategy_of(tables), f"restoring {len(tables)} sharded table(s)"
+    ) as transfer:
         _require_fit(prefix, tables)
-        team.ask()
+        transfer.check_in(None)
         for key, table in tables.items():
 
             def read(block: range, key: str = key, table: ShardedTable = table) -> tf.Tensor:
@@ -176,7 +172,7 @@ def _restore(original: Original, saver: Any, file_prefix: Any, options: Any = No
                         prefix, key, block.start, len(block), table.dtype
                     )
 
-            team.fill(table, read, range(team.size))
+            transfer.fill(table, read, range(transfer.size))
         return original(saver, file_prefix, options)
 
 

@@ -10,24 +10,24 @@ from collective_strategy import partition
 from collective_strategy.embedding.piecewise import Piecewise
 from collective_strategy.embedding.routing import Layout
 from collective_strategy.embedding.table import ShardedTable
-from collective_strategy.embedding.transfer import Team
+from collective_strategy.embedding.transfer import TableTransfer, transferring
 
 
 def create_table(
     strategy: Any, initial_value: Any, name: str, shape: Any, dtype: Any, trainable: bool
 ) -> ShardedTable:
     """`initial_value` is the whole table, or a function that makes it. Rank 0's counts."""
-    layout = Layout(name, tuple(shape), tf.as_dtype(dtype), strategy.extended.job_ops.num_replicas)
+    layout = Layout(name, tuple(shape), tf.as_dtype(dtype), strategy.group.launchers[0].size)
     task = f"making a table {layout.dtype.name}{list(layout.shape)}"
     with (
         partition.with_all_replicas(strategy),
         tf.init_scope(),
-        Team.working(strategy, task) as team,
+        transferring(strategy, task) as transfer,
     ):
-        source, suppliers, fill = _plan(team, layout, initial_value)
+        source, suppliers, fill = _plan(transfer, layout, initial_value)
         table = ShardedTable(strategy, layout, fill, trainable)
         if suppliers:
-            team.fill(table, source, suppliers)
+            transfer.fill(table, source, suppliers)
     return table
 
 
@@ -39,7 +39,9 @@ def takes_partitions(initializer: Any) -> bool:
         return False
 
 
-def _plan(team: Team, layout: Layout, value: Any) -> tuple[Callable[[range], Any], range, Any]:
+def _plan(
+    transfer: TableTransfer, layout: Layout, value: Any
+) -> tuple[Callable[[range], Any], range, Any]:
     """Returns a source of blocks, the workers to ask, and what to fill the table with first."""
     rest = layout.shape[1:]
     if takes_partitions(value):
@@ -49,15 +51,15 @@ def _plan(team: Team, layout: Layout, value: Any) -> tuple[Callable[[range], Any
             part = value(partition_shape=shape, partition_offset=offset)
             return _checked(tf.convert_to_tensor(part, layout.dtype), shape, layout)
 
-        return part_of, range(team.size), 0
+        return part_of, range(transfer.size), 0
     if len(layout.blocks()) > 1 and (callable(value) or isinstance(value, Piecewise)):
         value = _pieces(value, layout)
         if value.is_traced:
             own = [value.streams, float(value.elements(value.result, 0, 1)[0])]
-            value.streams, fill = team.ask(own)[0]
+            value.streams, fill = transfer.check_in(own)[0]
             if value.is_uniform:
                 return value.rows, range(0), tf.constant(fill, tf.float64)
-            return value.rows, range(1 if value.holds_whole else team.size), 0
+            return value.rows, range(1 if value.holds_whole else transfer.size), 0
     whole = value.whole() if isinstance(value, Piecewise) else value() if callable(value) else value
     if not hasattr(whole, "shape"):
         whole = tf.convert_to_tensor(whole, layout.dtype)

@@ -1,12 +1,13 @@
 """Lets tf.nn's lookup functions read a sharded table."""
 
+import functools
 import inspect
 from typing import Any
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.compat.patching import Hook, Original
+from collective_strategy.compat.patching import Original
 from collective_strategy.embedding.table import ShardedTable
 
 
@@ -39,10 +40,13 @@ class _DenseLookup(_tf.OpDispatcher):
         return look_up(table, given["ids"], given.get("max_norm"))
 
 
-_DenseLookup().register(tf.compat.v1.nn.embedding_lookup)
+@functools.cache
+def register_dense_lookup() -> None:
+    """Lets `tf.nn.embedding_lookup` take a sharded table, through TensorFlow's dispatch."""
+    _DenseLookup().register(tf.compat.v1.nn.embedding_lookup)
 
 
-def _combine_from_own_rows(original: Original, *args: Any, **kwargs: Any) -> Any:
+def combine_from_own_rows(original: Original, *args: Any, **kwargs: Any) -> Any:
     """Fetches the rows that the ids name, and gives those to the function as a small table."""
     call = inspect.signature(original).bind(*args, **kwargs)
     (table_name, params), (ids_name, ids), *_ = call.arguments.items()
@@ -60,9 +64,3 @@ def _combine_from_own_rows(original: Original, *args: Any, **kwargs: Any) -> Any
     if call.arguments.get("default_id") is not None:
         call.arguments["default_id"] = 0
     return original(*call.args, **call.kwargs)
-
-
-HOOKS = (
-    Hook("tensorflow.nn", "embedding_lookup_sparse", _combine_from_own_rows),
-    Hook("tensorflow.nn", "safe_embedding_lookup_sparse", _combine_from_own_rows),
-)

@@ -44,8 +44,8 @@ def penalty(table: ShardedTable, regularizer: _OnRows) -> tf.Tensor:
             total = context.all_reduce("SUM", regularizer(table.own_shard().value()))
         else:
             parts = _tf.values.PerReplica([regularizer(shard.value()) for shard in table.values])
-            ops = table.distribute_strategy.extended.cross_device_ops
-            total = ops.reduce(tf.distribute.ReduceOp.SUM, parts, table.device)
+            strategy = table.distribute_strategy
+            total = strategy.experimental_local_results(strategy.group.all_reduce(parts))[0]
     row = tf.fill([1, *table.shape[1:]], tf.cast(tf.stop_gradient(total), table.dtype))
     return tf.reshape(table.as_rows_at(tf.constant([table.shape[0]], tf.int64), row), [-1])[0]
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from collective_strategy.compat.patches import Occasion
 from collective_strategy.compat.patching import install
-from collective_strategy.embedding import checkpoint, lookups
+from collective_strategy.context_variables import setting
+from collective_strategy.embedding import lookups
 from collective_strategy.embedding.creation import create_table, takes_partitions
 from collective_strategy.embedding.penalties import over_all_rows
 from collective_strategy.embedding.piecewise import Piecewise
-from collective_strategy.embedding.table import setting
 
 _strategy: contextvars.ContextVar[Any] = contextvars.ContextVar("embedding_scope", default=None)
 
@@ -32,8 +33,8 @@ def embedding_scope(strategy: Any) -> Iterator[None]:
         raise NotImplementedError(
             "Sharded tables need eager execution or tf.function, not v1 graphs."
         )
-    install(lookups.HOOKS)
-    checkpoint.install_hooks()
+    install(Occasion.TABLES)
+    lookups.register_dense_lookup()
     inside = tf.distribute.get_strategy() is strategy
     with (
         contextlib.nullcontext() if inside else strategy.scope(),

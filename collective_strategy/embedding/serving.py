@@ -7,31 +7,36 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy.embedding.table import ShardedTable, numpy_gives, setting
-from collective_strategy.embedding.transfer import Team
+from collective_strategy.context_variables import setting
+from collective_strategy.embedding.table import ShardedTable, numpy_gives
+from collective_strategy.embedding.transfer import TableTransfer
 
 _served: contextvars.ContextVar[Any] = contextvars.ContextVar("served", default=None)
 
 
-def workers_by_path(team: Team, path: Any) -> list[list[int]]:
+def workers_by_path(transfer: TableTransfer, path: Any) -> list[list[int]]:
     """The ranks that named each of the paths."""
     path = os.fsdecode(path)
     named: dict[str, list[int]] = {}
-    for rank, each in enumerate(team.ask(path if "://" in path else os.path.realpath(path))):
+    for rank, each in enumerate(
+        transfer.check_in(path if "://" in path else os.path.realpath(path))
+    ):
         named.setdefault(each, []).append(rank)
     return list(named.values())
 
 
-def write_with_peers(team: Team, writer: int, write: Callable[[], Any]) -> Any:
+def write_with_peers(transfer: TableTransfer, writer: int, write: Callable[[], Any]) -> Any:
     """Calls `write` on the writer, where `blocks` then works."""
-    if team.rank != writer:
-        while (number := team.ask()[writer]) is not None:
-            for _ in team.read_blocks(ShardedTable.numbered(team.strategy, number), [writer]):
+    if transfer.rank != writer:
+        while (number := transfer.check_in(None)[writer]) is not None:
+            for _ in transfer.read_blocks(
+                ShardedTable.numbered(transfer.strategy, number), [writer]
+            ):
                 pass
         return None
-    with setting(_served, team), numpy_gives(lambda table: table):
+    with setting(_served, transfer), numpy_gives(lambda table: table):
         result = write()
-    team.ask()
+    transfer.check_in(None)
     return result
 
 
@@ -41,6 +46,6 @@ def is_served() -> bool:
 
 def blocks(table: ShardedTable) -> Iterator[tuple[int, tf.Tensor]]:
     """Yields the whole table's rows in order, each block with its first id."""
-    team = _served.get()
-    team.ask(table.number)
-    return team.read_blocks(table, [team.rank])
+    transfer = _served.get()
+    transfer.check_in(table.number)
+    return transfer.read_blocks(table, [transfer.rank])

@@ -5,7 +5,7 @@ import contextvars
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,26 +13,20 @@ import tensorflow as tf
 
 from collective_strategy import partition
 from collective_strategy.compat import _tf
+from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import ordering
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.cross_device.local_replicas import on_each_replica
+from collective_strategy.cross_device.values import forbid_gathering
 from collective_strategy.distribute.replica import CollectiveReplicaContext
 from collective_strategy.distribute.variables import LikePlainVariable
 from collective_strategy.embedding import in_steps, routing
-from collective_strategy.embedding.transfer import Team
+from collective_strategy.embedding.transfer import transferring
 
 ALL_OWN_ROWS = object()
 _tables: "weakref.WeakKeyDictionary[Any, dict[int, Any]]" = weakref.WeakKeyDictionary()
 _window: contextvars.ContextVar[Any] = contextvars.ContextVar("window", default=None)
 _stand_in: contextvars.ContextVar[Any] = contextvars.ContextVar("stand_in", default=None)
-
-
-@contextlib.contextmanager
-def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def seen_as(rows: Any) -> contextlib.AbstractContextManager[None]:
@@ -71,7 +65,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     def __init__(self, strategy: Any, layout: routing.Layout, fill: Any, trainable: bool) -> None:
         shards, self._watched = [], []
-        for launcher in strategy.extended.cross_device_ops.launchers:
+        for launcher in strategy.group.launchers:
             with tf.device(launcher.device):
                 start = tf.fill(layout.shard_shape(launcher.rank), tf.cast(fill, layout.dtype))
                 shards.append(_tf.ResourceVariable(start, trainable, name=layout.name))
@@ -164,7 +158,8 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     def fetch_for_worker(self, ids: tf.Tensor, distinct: bool) -> tf.Tensor:
         wanted = [ids] + [tf.zeros([0], tf.int64)] * (len(self.values) - 1)
-        return self.distribute_strategy.extended.cross_device_ops.on_each_replica(
+        return on_each_replica(
+            self.distribute_strategy.group,
             lambda launcher, own: routing.fetch(launcher, self.layout, own[0], own[1], distinct),
             list(zip(self.values, wanted, strict=True)),
         )[0]
@@ -175,10 +170,10 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             return stand_in(self)
         if self.replica_context() or not tf.executing_eagerly():
             self.refuse_whole_read()
-        with Team.working(self.distribute_strategy, f"reading a table {self.shape}") as team:
+        with transferring(self.distribute_strategy, f"reading a table {self.shape}") as transfer:
             whole = np.empty(self.layout.shape, self.dtype.as_numpy_dtype)
             for block in self.layout.blocks():
-                team.ask()
+                transfer.check_in(None)
                 whole[block.start : block.stop] = self.fetch_for_worker(
                     routing.ids_of(block), False
                 )
@@ -293,7 +288,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         return self
 
     def _scatter_own(self, method: str, ids: tf.Tensor, values: tf.Tensor) -> None:
-        first = self.distribute_strategy.extended.cross_device_ops.first_replica
+        first = self.distribute_strategy.group.launchers[0].rank
         for index in self._shards_in_charge():
             own = routing.keep_own(self.layout, first + index, ids, values)
             getattr(self.values[index], method)(own)
@@ -310,7 +305,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     def _own_index(self) -> int | None:
         context = self.replica_context()
-        return context._replica_id if context else _tf.distribute_lib.get_update_replica_id()
+        return context.index if context else _tf.distribute_lib.get_update_replica_id()
 
     def own_shard(self) -> tf.Variable:
         return self.values[self._own_index() or 0]
@@ -389,9 +384,14 @@ def _rows_of_gradient(op: tf.Operation, upstream: Any) -> tuple[Any, ...]:
             )
         # Hidden, because the other branch of a cond gives another shape.
         dense_shape = tf.raw_ops.PlaceholderWithDefault(input=dense_shape, shape=[len(shape)])
-    dense_shape._of_sharded_table = True
     values = tf.reshape(upstream, [-1, *shape[1:]])
-    return tf.IndexedSlices(values, tf.reshape(op.inputs[1], [-1]), dense_shape), None, None
+    gradient = tf.IndexedSlices(values, tf.reshape(op.inputs[1], [-1]), dense_shape)
+    forbid_gathering(
+        gradient,
+        "The gradient of a sharded table is not all-reduced. Pass it as it is to a Keras 3 "
+        "optimizer or to the table's scatter_sub, which send each row to its owner.",
+    )
+    return gradient, None, None
 
 
 tf.no_gradient("CollectiveStrategyRoute")

@@ -1,6 +1,5 @@
-"""Work on whole tables that all workers do together, and in which one's error is everyone's."""
+"""Moves whole tables between the workers, a block at a time."""
 
-import builtins
 import contextlib
 import ctypes
 import itertools
@@ -10,62 +9,38 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.local_replicas import on_each_replica
+from collective_strategy.cross_device.shared_errors import Task
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding import routing
 
 _LABEL = "saving, loading or reading a sharded table, which all workers must do together"
+_ADVICE = (
+    "Each worker holds only its own rows of a sharded table, so all workers must make this call."
+)
 _LIBC = ctypes.CDLL(None)
 
 
-class Team:
-    """Workers meet in `ask` before every transfer, which is where they hear of a failure."""
+@contextlib.contextmanager
+def transferring(strategy: GroupStrategy, description: str) -> Iterator["TableTransfer"]:
+    """Begins work on whole tables that all workers do together. One's error is everyone's."""
+    transfer = TableTransfer(strategy, description)
+    with transfer.running():
+        yield transfer
 
-    def __init__(self, strategy: Any, task: str) -> None:
-        self.strategy = strategy
-        self.rank: int = strategy.rank
-        self.size: int = strategy.num_workers
-        self._ops = strategy.extended.cross_device_ops
-        self._task = task
 
-    @classmethod
-    @contextlib.contextmanager
-    def working(cls, strategy: Any, task: str) -> Iterator["Team"]:
-        team = cls(strategy, task)
-        tasks = team.ask(task)
-        if other := next((rank for rank, each in enumerate(tasks) if each != tasks[0]), None):
-            raise _known_to_all(
-                ValueError(f"rank 0 is {tasks[0]}, but rank {other} is {tasks[other]}.")
-            )
-        try:
-            yield team
-        except Exception as error:
-            if not hasattr(error, "_known_to_all"):
-                with contextlib.suppress(tf.errors.OpError):
-                    failure = [type(error).__name__, getattr(error, "message", str(error))]
-                    team._ops.from_each_worker([failure, None], _LABEL)
-            _known_to_all(error)
-            raise
-        team.ask()
+class TableTransfer(Task):
+    """The workers check in before each block, which is where they hear of a failure."""
 
-    def ask(self, value: Any = None) -> list[Any]:
-        """Returns every worker's value."""
-        try:
-            answers = self._ops.from_each_worker([None, value], _LABEL)
-        except tf.errors.OpError as error:
-            message = (
-                f"rank {self.rank} is {self._task}. Each worker holds only its own rows of a "
-                f"sharded table, so all workers must make this call. {error.message}"
-            )
-            raise _known_to_all(type(error)(None, None, message)) from None
-        for rank, (failure, _) in enumerate(answers):
-            if failure:
-                raise _known_to_all(_like(f"rank {rank} failed while {self._task}", *failure))
-        return [value for _, value in answers]
+    def __init__(self, strategy: GroupStrategy, description: str) -> None:
+        super().__init__(strategy.group, description, _LABEL, _ADVICE)
+        self.strategy, self.rank, self.size = strategy, strategy.rank, strategy.num_workers
 
     def read_blocks(self, table: Any, readers: Sequence[int]) -> Iterator[tuple[int, tf.Tensor]]:
         """Divides the table among `readers`, and yields this worker's blocks with their first ids.
         All workers must run it to its end."""
         for block in self._rounds(table, readers):
-            self.ask()
+            self.check_in(None)
             rows = table.fetch_for_worker(routing.ids_of(block), distinct=False)
             if block:
                 yield block.start, rows
@@ -83,10 +58,10 @@ class Team:
 
         for block in self._rounds(table, suppliers):
             values = tf.convert_to_tensor(source(block)) if block else layout.no_rows()
-            self.ask()
+            self.check_in(None)
             first, *others = table.values
             idle = [(shard, range(0), layout.no_rows()) for shard in others]
-            self._ops.on_each_replica(store, [(first, block, values), *idle])
+            on_each_replica(self.group, store, [(first, block, values), *idle])
 
     def _rounds(self, table: Any, workers: Sequence[int]) -> Iterator[range]:
         parts = [table.layout.blocks(part, len(workers)) for part in range(len(workers))]
@@ -104,17 +79,3 @@ def require_eager(task: str) -> None:
         raise NotImplementedError(
             f"{task} goes block by block, which a graph cannot do. Call it outside any tf.function."
         )
-
-
-def _known_to_all(error: Exception) -> Exception:
-    vars(error)["_known_to_all"] = True
-    return error
-
-
-def _like(context: str, kind: str, message: str) -> Exception:
-    """An error that the same `except` catches on every worker."""
-    if hasattr(tf.errors, kind) and kind != "OpError":
-        return getattr(tf.errors, kind)(None, None, f"{context}: {message}")
-    with contextlib.suppress(AttributeError, TypeError):
-        return getattr(builtins, kind)(f"{context}: {message}")
-    return RuntimeError(f"{context}: {kind}: {message}")

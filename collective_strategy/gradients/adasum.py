@@ -6,7 +6,6 @@ whose weights depend only on the inputs' dot products, so it takes those and the
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -14,7 +13,7 @@ from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher
 
 
 def adasum(launcher: CollectiveReplicaLauncher, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Each tensor has weights of its own."""
+    """Combines each tensor with the other replicas', by weights of its own."""
     for tensor in tensors:
         if not tensor.dtype.is_floating:
             raise TypeError(f"Adasum needs floating-point tensors, not {tensor.dtype.name}.")
@@ -25,10 +24,12 @@ def adasum(launcher: CollectiveReplicaLauncher, tensors: Sequence[tf.Tensor]) ->
     [products] = launcher.all_reduce([parts], "sum", "Adasum")
     weights = tf.gather(_weights(products), rank, axis=1)
     weighted = [tensor * tf.cast(weights[i], tensor.dtype) for i, tensor in enumerate(tensors)]
-    return launcher.reduce_all(weighted, "sum")
+    return launcher.batch_all_reduce(weighted, "sum")
 
 
-def _own_products(launcher: CollectiveReplicaLauncher, tensor: tf.Tensor, size: Any) -> tf.Tensor:
+def _own_products(
+    launcher: CollectiveReplicaLauncher, tensor: tf.Tensor, size: int | tf.Tensor
+) -> tf.Tensor:
     """The dot products between all ranks' tensors, over this rank's stretch of them."""
     stretches, _ = launcher.all_to_all(tf.reshape(tensor, [-1]), label="Adasum")
     rows = tf.cast(tf.reshape(stretches, [size, tf.size(stretches) // size]), tf.float64)

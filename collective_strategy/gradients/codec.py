@@ -1,32 +1,44 @@
-"""How gradients travel, for the strategy and for Horovod's API alike."""
+"""The form in which a gradient travels: scaled, compressed, and sparse or dense."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy.compat import _tf
-from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher, Value
-from collective_strategy.gradients.adasum import adasum
-from collective_strategy.gradients.compression import Compression
+from collective_strategy.cross_device.values import TensorLike, Value, on_values
+from collective_strategy.gradients.compression import Compression, Compressor
 
 _COMPRESSIONS = {None: Compression.none, "fp16": Compression.fp16, "bf16": Compression.bf16}
 _SPARSE_FORMS = ("gather", "merge", "dense")
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
-    compression: Any = Compression.none
+class GradientCodec:
+    """Encodes a gradient before it is reduced, and decodes the result.
+
+    Attributes:
+        compression: Narrows what is sent.
+        adasum: Whether the replicas' gradients are combined by Adasum, which needs them dense.
+        sparse: "gather" sends slices as they are, "merge" first adds up their repeated rows, and
+            "dense" sends the whole tensor.
+        prescale, postscale: Factors for before and after the reduction.
+    """
+
+    compression: type[Compressor] | Compressor = Compression.none
     adasum: bool = False
     sparse: str = "gather"
     prescale: float = 1
     postscale: float = 1
 
     @classmethod
-    def from_names(cls, compression: Any, adasum: Any, sparse: Any) -> "Recipe":
-        """Checks the strategy's arguments."""
-        if not hasattr(compression, "compress"):
+    def from_arguments(
+        cls, compression: str | type[Compressor] | None, adasum: bool, sparse: str
+    ) -> "GradientCodec":
+        """Makes one from the strategy's arguments, which it checks."""
+        if (
+            compression is None
+            or isinstance(compression, str)
+            or not hasattr(compression, "compress")
+        ):
             if compression not in tuple(_COMPRESSIONS):
                 raise ValueError(f"`compression` is {compression!r}, not None, 'fp16' or 'bf16'.")
             compression = _COMPRESSIONS[compression]
@@ -38,46 +50,33 @@ class Recipe:
             )
         return cls(compression, adasum, sparse)
 
-    def reduce(
-        self,
-        launcher: CollectiveReplicaLauncher,
-        values: Sequence[Value | None],
-        reduction: str,
-        options: _tf.Options | None = None,
-    ) -> list[Value | None]:
-        """None stays None. Adasum takes the place of `reduction`."""
-        packed = [self.pack(value) for value in values if value is not None]
-        sent = [value for value, _ in packed]
-        reduced = (
-            adasum(launcher, sent) if self.adasum else launcher.reduce_all(sent, reduction, options)
-        )
-        results = (
-            self.unpack(value, context) for value, (_, context) in zip(reduced, packed, strict=True)
-        )
-        return [None if value is None else next(results) for value in values]
+    @property
+    def is_plain(self) -> bool:
+        """Whether gradients are simply added up as they are."""
+        return self == GradientCodec()
 
-    def pack(self, value: Value) -> tuple[Value, Any]:
-        """Returns what to send, and what `unpack` needs."""
-        if isinstance(value, tf.IndexedSlices) and not (self.adasum or self.sparse == "dense"):
-            value = _merged(value) if self.sparse == "merge" else value
-            rows, context = self.pack(value.values)
+    @property
+    def makes_dense(self) -> bool:
+        return self.adasum or self.sparse == "dense"
+
+    def encode(self, value: Value | TensorLike) -> tuple[Value, object]:
+        """Returns what to send, and the context that `decode` needs."""
+        if isinstance(value, tf.IndexedSlices) and not self.makes_dense:
+            value = merge_repeated_rows(value) if self.sparse == "merge" else value
+            rows, context = self.encode(value.values)
             return tf.IndexedSlices(rows, value.indices, value.dense_shape), context
         return self.compression.compress(_scaled(tf.convert_to_tensor(value), self.prescale))
 
-    def unpack(self, value: Value, context: Any) -> Value:
+    def decode(self, value: Value, context: object) -> Value:
+        """Gives a reduced value the dtype and the scale that the caller expects."""
         return on_values(
             lambda tensor: _scaled(self.compression.decompress(tensor, context), self.postscale),
             value,
         )
 
 
-def on_values(change: Callable[[tf.Tensor], tf.Tensor], value: Any) -> Value:
-    if isinstance(value, tf.IndexedSlices):
-        return tf.IndexedSlices(change(value.values), value.indices, value.dense_shape)
-    return change(tf.convert_to_tensor(value))
-
-
-def _merged(slices: tf.IndexedSlices) -> tf.IndexedSlices:
+def merge_repeated_rows(slices: tf.IndexedSlices) -> tf.IndexedSlices:
+    """Returns the same sum with one row for each distinct index."""
     indices, places = tf.unique(slices.indices)
     rows = tf.math.unsorted_segment_sum(slices.values, places, tf.size(indices))
     return tf.IndexedSlices(rows, indices, slices.dense_shape)

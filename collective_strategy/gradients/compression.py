@@ -1,7 +1,5 @@
 """Ways to send a tensor in fewer bytes, in the form that Horovod gives them."""
 
-from typing import Any
-
 import tensorflow as tf
 
 
@@ -9,16 +7,16 @@ class Compressor:
     """Sends tensors as they are. A subclass may return any context for its `decompress`."""
 
     @staticmethod
-    def compress(tensor: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def compress(tensor: tf.Tensor) -> tuple[tf.Tensor, object]:
         return tensor, None
 
     @staticmethod
-    def decompress(tensor: tf.Tensor, ctx: Any) -> tf.Tensor:
+    def decompress(tensor: tf.Tensor, ctx: object) -> tf.Tensor:
         return tensor
 
 
 class NoneCompressor(Compressor):
-    pass
+    """Sends tensors as they are."""
 
 
 def _narrowed(tensor: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.DType]:
@@ -26,22 +24,28 @@ def _narrowed(tensor: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.DType]:
 
 
 class FP16Compressor(Compressor):
+    """Sends floating-point tensors as float16."""
+
     @staticmethod
-    def compress(tensor: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def compress(tensor: tf.Tensor) -> tuple[tf.Tensor, object]:
         return _narrowed(tensor, tf.float16)
 
     @staticmethod
-    def decompress(tensor: tf.Tensor, ctx: Any) -> tf.Tensor:
+    def decompress(tensor: tf.Tensor, ctx: object) -> tf.Tensor:
         return tf.cast(tensor, ctx)
 
 
 class BF16Compressor(FP16Compressor):
+    """Sends floating-point tensors as bfloat16."""
+
     @staticmethod
-    def compress(tensor: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def compress(tensor: tf.Tensor) -> tuple[tf.Tensor, object]:
         return _narrowed(tensor, tf.bfloat16)
 
 
 class Compression:
+    """The compressors that come with the package, for a `compression` argument."""
+
     none = NoneCompressor
     fp16 = FP16Compressor
     bf16 = BF16Compressor

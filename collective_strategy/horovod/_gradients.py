@@ -8,12 +8,13 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy.cross_device.ordering import keeps_program_order
-from collective_strategy.gradients.codec import Recipe, on_values
+from collective_strategy.cross_device.values import on_values
+from collective_strategy.gradients.accumulate import Accumulator
+from collective_strategy.gradients.codec import GradientCodec
+from collective_strategy.gradients.reduce import reduce_gradients
 from collective_strategy.horovod import _world
-from collective_strategy.horovod._ops import Adasum, Average, reduction_of
+from collective_strategy.horovod._ops import Adasum, Average, launcher_for, reduction_of
 from collective_strategy.horovod._sharing import tf_variable
-
-_ONE_PACK = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=1 << 62)
 
 
 def key_of(source: Any) -> Any:
@@ -66,7 +67,7 @@ class Reducer:
         self._groups = groups
         self._scale_local = scale_local_gradients
         form, factor = "dense" if sparse_as_dense else "gather", gradient_predivide_factor
-        self._recipe = Recipe(compression, op == Adasum, form, 1 / factor, factor)
+        self._codec = GradientCodec(compression, op == Adasum, form, 1 / factor, factor)
 
     def register_local(self, source: Any) -> None:
         self._local.add(key_of(source))
@@ -85,38 +86,32 @@ class Reducer:
         if not self.communicates:
             dense = tf.convert_to_tensor if self.sparse_as_dense else lambda grad: grad
             return [None if grad is None else dense(grad) for grad in results]
-        launcher, local = _world.launcher_for(self.process_set), self.local_keys()
+        launcher, local = launcher_for(self.process_set), self.local_keys()
         present = [i for i, grad in enumerate(results) if grad is not None]
         shared = [i for i in present if not local or key_of(sources[i]) not in local]
-        for group, options in self._plan(shared, sources):
-            own = [results[i] for i in group]
-            reduction = reduction_of(self.op, [] if self.sparse_as_dense else own)
-            for index, grad in zip(
-                group, self._recipe.reduce(launcher, own, reduction, options), strict=True
-            ):
-                results[index] = grad
-        for index in set(present).difference(shared) if self._scale_local else ():
-            results[index] = on_values(launcher.divide, results[index])
+        kept = set(present).difference(shared)
+        reduction = reduction_of(
+            self.op, [] if self.sparse_as_dense else [results[i] for i in shared]
+        )
+        packs = self._packs(shared, sources)
+        results = reduce_gradients(
+            launcher, results, self._codec, reduction, kept=kept, packs=packs
+        )
+        for index in kept if self._scale_local else ():
+            results[index] = on_values(launcher.divide_by_replicas, results[index])
         return results
 
-    def _plan(self, indices: list[int], sources: Sequence[Any]) -> list[tuple[list[int], Any]]:
-        """Each of the user's groups is one message. The rest are packed by size."""
-        if self._groups is None:
-            return [(indices, None)]
+    def _packs(self, indices: list[int], sources: Sequence[Any]) -> list[list[int]]:
+        """Returns the places of the gradients in each of the user's `groups`."""
         if isinstance(self._groups, int):
             size, extra = divmod(len(indices), self._groups)
             ends = [part * size + min(part, extra) for part in range(self._groups + 1)]
-            groups = [indices[begin:end] for begin, end in itertools.pairwise(ends)]
-        else:
-            places = {key_of(sources[i]): i for i in indices}
-            groups = [
-                sorted(places.pop(key) for key in map(key_of, group) if key in places)
-                for group in self._groups
-            ]
-        rest = sorted(set(indices).difference(*groups))
-        plan = [(group, _ONE_PACK) for group in groups] + [(rest, None)]
-        # Backpropagation yields the last gradients first.
-        return sorted((each for each in plan if each[0]), key=lambda each: -each[0][0])
+            return [indices[begin:end] for begin, end in itertools.pairwise(ends)]
+        places = {key_of(sources[i]): i for i in indices} if self._groups else {}
+        return [
+            [places.pop(key) for key in map(key_of, group) if key in places]
+            for group in self._groups or ()
+        ]
 
 
 class Stepper:
@@ -131,8 +126,7 @@ class Stepper:
         self.reducer = reducer
         self._passes = passes
         self._average = average
-        self._counter: Any = None  # The passes since the last reduction.
-        self._slots: dict[Any, tf.Variable] = {}  # Sums of gradients, or with Adasum old weights.
+        self._accumulator = Accumulator(passes)  # With Adasum, its slots hold the old weights.
 
     def reduce(self, grads: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
         if self.reducer.op == Adasum:
@@ -144,25 +138,12 @@ class Stepper:
                 "`backward_passes_per_step` needs `sparse_as_dense=True` for IndexedSlices."
             )
         used = [each for grad, each in zip(grads, variables, strict=True) if grad is not None]
-        slots = self._slots_for(used)
         present = [tf.convert_to_tensor(grad) for grad in grads if grad is not None]
-        sums = [slot + grad for slot, grad in zip(slots, present, strict=True)]
 
-        def finish() -> list[tf.Tensor]:
-            totals = self.reducer(sums, used)
-            with tf.control_dependencies(totals):  # A v1 graph might clear them before it reads.
-                cleared = [slot.assign(tf.zeros(slot.shape, slot.dtype)) for slot in slots]
-            with tf.control_dependencies(cleared):
-                return [
-                    each / self._passes if self._average else tf.identity(each) for each in totals
-                ]
+        def reduce_sums(sums: list[tf.Tensor]) -> list[tf.Tensor]:
+            return [x / self._passes if self._average else x for x in self.reducer(sums, used)]
 
-        def keep() -> list[tf.Tensor]:
-            return [
-                tf.identity(slot.assign(total)) for slot, total in zip(slots, sums, strict=True)
-            ]
-
-        results = iter(tf.cond(self._count_pass(), finish, keep))
+        results = iter(self._accumulator.add(present, list(map(tf_variable, used)), reduce_sums))
         return [None if grad is None else next(results) for grad in grads]
 
     def apply(
@@ -181,18 +162,17 @@ class Stepper:
         # In a v1 graph, nothing else puts this after the count.
         with tf.control_dependencies([grad for grad in grads if grad is not None]):
             return tf.cond(
-                tf.equal(self._counter.read_value(), 0), _as_branch(update), _as_branch(skip)
+                self._accumulator.is_between_steps(), _as_branch(update), _as_branch(skip)
             )
 
     def reset(self) -> list[Any]:
         """Forgets the passes since the last reduction."""
-        variables = [self._counter, *self._slots.values()] if self._slots else []
-        return [each.assign(tf.zeros(each.shape, each.dtype)) for each in variables]
+        return self._accumulator.reset()
 
     def _combine_changes(self, variables: list[Any], update: Callable[[], Any]) -> Any:
         local = self.reducer.local_keys()
         weights = [tf_variable(each) for each in variables if key_of(each) not in local]
-        starts = self._slots_for(weights)
+        starts = self._accumulator.slots_for(weights)
 
         def remember() -> Any:
             return [
@@ -207,35 +187,11 @@ class Stepper:
             return [each.assign(start + change) for each, start, change in combined]
 
         nothing = _as_branch(list)
-        remembered = tf.cond(tf.equal(self._counter, 0), _as_branch(remember), nothing)
+        remembered = tf.cond(self._accumulator.is_between_steps(), _as_branch(remember), nothing)
         with tf.control_dependencies([remembered]):
             updated = _as_branch(update)()
         with tf.control_dependencies([updated]):
-            return tf.cond(self._count_pass(), _as_branch(combine), nothing)
-
-    def _count_pass(self) -> tf.Tensor:
-        """Whether this one completes a step."""
-        return tf.equal(self._counter.assign((self._counter + 1) % self._passes), 0)
-
-    def _slots_for(self, variables: Sequence[Any]) -> list[tf.Variable]:
-        with tf.init_scope():
-            if self._counter is None:
-                self._counter = _local_variable([], tf.int32)
-            for each in map(tf_variable, variables):
-                if each.ref() not in self._slots:
-                    self._slots[each.ref()] = _local_variable(each.shape, each.dtype.base_dtype)
-        return [self._slots[key_of(each)] for each in variables]
-
-
-def _local_variable(shape: Any, dtype: tf.DType) -> tf.Variable:
-    """It is neither broadcast nor saved."""
-    return tf.compat.v1.Variable(
-        lambda: tf.zeros(shape, dtype),
-        trainable=False,
-        collections=[tf.compat.v1.GraphKeys.LOCAL_VARIABLES],
-        name="aggregation",
-        use_resource=True,
-    )
+            return tf.cond(self._accumulator.count_pass(), _as_branch(combine), nothing)
 
 
 def _as_branch(act: Callable[[], Any]) -> Callable[[], tf.Tensor]:

@@ -5,17 +5,20 @@ losses, as the strategy's are. `device_*` and `ignore_name_scope` have no effect
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.cross_device.launcher import Value
-from collective_strategy.gradients.codec import Recipe
+from collective_strategy.cross_device import CollectiveReplicaLauncher
+from collective_strategy.cross_device.custom_gradients import attach_gradient
+from collective_strategy.cross_device.launcher import named
+from collective_strategy.cross_device.values import Value
+from collective_strategy.gradients.codec import GradientCodec
 from collective_strategy.gradients.compression import Compression
-from collective_strategy.horovod._launcher import named
-from collective_strategy.horovod._world import ProcessSet, global_process_set, launcher_for
+from collective_strategy.gradients.reduce import reduce_gradients
+from collective_strategy.horovod._world import ProcessSet, global_process_set, group_of
 
 Average, Sum, Adasum, Min, Max, Product = range(6)
 _REDUCTIONS = {
@@ -27,6 +30,11 @@ _REDUCTIONS = {
     Product: "product",
 }
 _GRADIENT = "gradient"
+
+
+def launcher_for(process_set: ProcessSet) -> CollectiveReplicaLauncher:
+    """Returns this rank's launcher in a process set's group."""
+    return group_of(process_set).launchers[0]
 
 
 def handle_average_backwards_compatibility(op: int | None, average: bool | None) -> int:
@@ -63,8 +71,8 @@ def allreduce(
 ) -> Value:
     """The average over the ranks, unless `op` says otherwise. IndexedSlices are gathered."""
     op = handle_average_backwards_compatibility(op, average)
-    recipe = Recipe(compression, op == Adasum, "gather", prescale_factor, postscale_factor)
-    return _allreduce([tensor], op, recipe, name, process_set)[0]
+    codec = GradientCodec(compression, op == Adasum, "gather", prescale_factor, postscale_factor)
+    return _allreduce([tensor], op, codec, name, process_set)[0]
 
 
 def grouped_allreduce(
@@ -81,23 +89,25 @@ def grouped_allreduce(
     name: str | None = None,
 ) -> list[Value]:
     op = handle_average_backwards_compatibility(op, average)
-    recipe = Recipe(compression, op == Adasum, "gather", prescale_factor, postscale_factor)
-    return _allreduce(tensors, op, recipe, name, process_set)
+    codec = GradientCodec(compression, op == Adasum, "gather", prescale_factor, postscale_factor)
+    return _allreduce(tensors, op, codec, name, process_set)
 
 
 def _allreduce(
-    values: Sequence[Any], op: int, recipe: Recipe, name: str | None, process_set: ProcessSet
+    values: Sequence[Any], op: int, codec: GradientCodec, name: str | None, process_set: ProcessSet
 ) -> list[Value]:
     launcher, reduction = launcher_for(process_set), reduction_of(op, values)
 
     def reduce(own: Sequence[Any]) -> list[Value]:
         with named(name):
-            return recipe.reduce(launcher, own, reduction)
+            return reduce_gradients(launcher, own, codec, reduction)
 
-    dense = [each for each in values if not isinstance(each, tf.IndexedSlices)]
-    reduced = iter(_with_gradient(dense, lambda own: (reduce(own), reduce)))
+    dense = [tf.convert_to_tensor(x) for x in values if not isinstance(x, tf.IndexedSlices)]
+    with _tf.record.stop_recording():
+        results = reduce(dense)
+    reduced = iter(attach_gradient(dense, results, reduce))
     return [
-        _gather_slices(each, op, recipe, name, process_set)
+        _gather_slices(each, op, codec, name, process_set)
         if isinstance(each, tf.IndexedSlices)
         else next(reduced)
         for each in values
@@ -105,12 +115,16 @@ def _allreduce(
 
 
 def _gather_slices(
-    slices: tf.IndexedSlices, op: int, recipe: Recipe, name: str | None, process_set: ProcessSet
+    slices: tf.IndexedSlices,
+    op: int,
+    codec: GradientCodec,
+    name: str | None,
+    process_set: ProcessSet,
 ) -> tf.IndexedSlices:
-    sent, context = recipe.pack(slices.values)
+    sent, context = codec.encode(slices.values)
     rows, indices = grouped_allgather([sent, slices.indices], name, process_set=process_set)
-    rows = recipe.unpack(rows, context)
-    rows = launcher_for(process_set).divide(rows) if op == Average else rows
+    rows = codec.decode(rows, context)
+    rows = launcher_for(process_set).divide_by_replicas(rows) if op == Average else rows
     return tf.IndexedSlices(rows, indices, slices.dense_shape)
 
 
@@ -121,14 +135,12 @@ def allgather(
     process_set: ProcessSet = global_process_set,
 ) -> tf.Tensor:
     """Concatenates along the first axis, where the ranks' lengths may differ."""
-    launcher = launcher_for(process_set)
-
-    def gather(own: Sequence[tf.Tensor]) -> Any:
-        with named(name):
-            gathered, sizes = launcher.all_gather(own[0], 0)
-        return [gathered], lambda dy: [launcher.reduce_scatter(dy[0], "mean", sizes, _GRADIENT)]
-
-    return _with_gradient([tensor], gather)[0]
+    launcher, tensor = launcher_for(process_set), tf.convert_to_tensor(tensor)
+    with named(name), _tf.record.stop_recording():
+        gathered, sizes = launcher.all_gather(tensor, 0)
+    return attach_gradient(
+        tensor, gathered, lambda dy: [launcher.reduce_scatter(dy[0], "mean", sizes, _GRADIENT)]
+    )
 
 
 def grouped_allgather(
@@ -155,10 +167,10 @@ def broadcast(
         [mean] = launcher.all_reduce(upstream, "mean", _GRADIENT)
         return [tf.where(tf.equal(launcher.place()[0], root), mean, tf.zeros_like(mean))]
 
-    with named(name):
-        return _with_gradient([tensor], lambda own: ([launcher.broadcast(own[0], root)], gradient))[
-            0
-        ]
+    tensor = tf.convert_to_tensor(tensor)
+    with named(name), _tf.record.stop_recording():
+        result = launcher.broadcast(tensor, root)
+    return attach_gradient(tensor, result, gradient)
 
 
 def place_in(process_set: ProcessSet, root_rank: int) -> int:
@@ -206,7 +218,7 @@ def reducescatter(
     launcher, reduction = launcher_for(process_set), reduction_of(op)
     if op not in (Average, Sum):
         raise tf.errors.AbortedError(None, None, "reducescatter takes only Average and Sum.")
-    recipe = Recipe(compression, prescale=prescale_factor, postscale=postscale_factor)
+    codec = GradientCodec(compression, prescale=prescale_factor, postscale=postscale_factor)
 
     def gradient(upstream: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         whole = launcher.all_gather(upstream[0], 0, _GRADIENT)[0] * (
@@ -214,12 +226,11 @@ def reducescatter(
         )
         return [whole * tf.cast(launcher.place()[1], whole.dtype) if op == Sum else whole]
 
-    def scatter(own: Sequence[tf.Tensor]) -> Any:
-        sent, context = recipe.pack(own[0])
-        with named(name):
-            return [recipe.unpack(launcher.reduce_scatter(sent, reduction), context)], gradient
-
-    return _with_gradient([tensor], scatter)[0]
+    tensor = tf.convert_to_tensor(tensor)
+    with named(name), _tf.record.stop_recording():
+        sent, context = codec.encode(tensor)
+        result = codec.decode(launcher.reduce_scatter(sent, reduction), context)
+    return attach_gradient(tensor, result, gradient)
 
 
 def grouped_reducescatter(
@@ -241,29 +252,3 @@ def grouped_reducescatter(
 def join() -> tf.Tensor:
     """Serves the others' allreduces with zeros until all have joined. Returns the last to do so."""
     return launcher_for(global_process_set).join()
-
-
-def _with_gradient(values: Sequence[Any], run: Callable[[Any], Any]) -> list[tf.Tensor]:
-    """`run` returns the results, and a function from their gradients to those of the inputs."""
-    tensors = [tf.convert_to_tensor(value) for value in values]
-    recorded = not tf.executing_eagerly() or _tf.record.could_possibly_record()
-    if not (recorded and any(tensor.dtype.is_floating for tensor in tensors)):
-        return run(tensors)[0]
-
-    with _tf.record.stop_recording():
-        outputs, gradient = run(tensors)
-
-    # The ops stay outside it, or in a v1 graph it would take their token for a variable.
-    @tf.custom_gradient
-    def attach(*both: tf.Tensor) -> Any:
-        def backward(*upstream: Any) -> list[tf.Tensor]:
-            # Every rank must send the same shapes, whichever outputs it used.
-            pairs = zip(outputs, upstream, strict=True)
-            dense = [
-                tf.zeros_like(y) if dy is None else tf.convert_to_tensor(dy) for y, dy in pairs
-            ]
-            return [*gradient(dense), *[None] * len(outputs)]
-
-        return [tf.identity(each) for each in both[len(tensors) :]], backward
-
-    return list(attach(*tensors, *map(tf.stop_gradient, outputs)))

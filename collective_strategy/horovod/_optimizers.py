@@ -8,11 +8,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from collective_strategy.compat.patching import Hook, Original, install
+from collective_strategy.compat.patches import Occasion
+from collective_strategy.compat.patching import Original, install
 from collective_strategy.gradients.compression import Compression
+from collective_strategy.gradients.reduce import are_finite_everywhere
 from collective_strategy.horovod._gradients import Reducer, Stepper
-from collective_strategy.horovod._ops import Average, Sum, allreduce
-from collective_strategy.horovod._world import ProcessSet, global_process_set
+from collective_strategy.horovod._ops import Average
+from collective_strategy.horovod._world import ProcessSet, global_process_set, group_of
 
 # Not attributes, which Keras would track and save.
 _steppers: "weakref.WeakKeyDictionary[Any, Stepper]" = weakref.WeakKeyDictionary()
@@ -69,7 +71,7 @@ def DistributedOptimizer(
 
 def distribute_in_place(optimizer: Any, stepper: Stepper) -> Any:
     if isinstance(optimizer, keras.Optimizer):
-        install(_HOOKS)
+        install(Occasion.HOROVOD_OPTIMIZER)
     base: type = type(optimizer)
     object.__setattr__(optimizer, "__class__", _subclass(_family_of(optimizer), base))
     _steppers[optimizer] = stepper
@@ -199,26 +201,14 @@ class _V1Optimizer(_Distributed, tf.compat.v1.train.Optimizer):
         return list(self._optimizer.variables())
 
 
-def _agree_on_overflow(original: Original, scaler: Any, grads: Any) -> Any:
+def agree_on_overflow(original: Original, scaler: Any, grads: Any) -> Any:
     """A rank that skipped a step alone would also skip its allreduce."""
     finite, stepper = original(scaler, grads), stepper_of(scaler.inner_optimizer)
     if not (stepper and stepper.reducer.communicates):
         return finite
-    # Counting overflows lets a rank that has joined, and sends zeros, agree to the step.
-    overflow = tf.cast(tf.logical_not(finite), tf.int32)
-    return tf.equal(allreduce(overflow, op=Sum, process_set=stepper.reducer.process_set), 0)
+    return are_finite_everywhere(group_of(stepper.reducer.process_set), finite)
 
 
-def _no_xla_by_default(original: Original, model: Any) -> bool:
+def no_xla_by_default(original: Original, model: Any) -> bool:
     stepper = stepper_of(getattr(model, "optimizer", None))
     return False if stepper and stepper.reducer.communicates else original(model)
-
-
-_HOOKS = (
-    Hook("keras.optimizers", "LossScaleOptimizer.check_finite", _agree_on_overflow),
-    Hook(
-        "keras.src.trainers.trainer",
-        "BaseTrainer|Trainer._resolve_auto_jit_compile",
-        _no_xla_by_default,
-    ),
-)

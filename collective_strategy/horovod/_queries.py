@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy import native
+from collective_strategy.cross_device import live_ranks
 from collective_strategy.horovod import _world
-from collective_strategy.horovod._launcher import fact
 
 
 def is_initialized() -> bool:
@@ -55,19 +55,19 @@ def process_set_included_op(process_set_id: int = 0, name: str | None = None) ->
 
 def _about_set(what: str, number: int, name: str | None) -> tf.Tensor:
     missing = f"Horovod has not been initialized, or has no process set {number}."
-    return fact(f"{what} {number}", missing, name)
+    return live_ranks.read(f"{what} {number}", missing, name)
 
 
 def rank_op(name: str | None = None) -> tf.Tensor:
-    return fact("rank", name=name)
+    return live_ranks.read("rank", _world.NOT_INITIALIZED, name)
 
 
 def local_size_op(name: str | None = None) -> tf.Tensor:
-    return fact("local_size", name=name)
+    return live_ranks.read("local_size", _world.NOT_INITIALIZED, name)
 
 
 def local_rank_op(name: str | None = None) -> tf.Tensor:
-    return fact("local_rank", name=name)
+    return live_ranks.read("local_rank", _world.NOT_INITIALIZED, name)
 
 
 def _absent(verbose: bool = False) -> bool:

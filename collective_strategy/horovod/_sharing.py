@@ -5,15 +5,16 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import cloudpickle
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device import objects
+from collective_strategy.cross_device.launcher import named
 from collective_strategy.cross_device.ordering import HOST, keeps_program_order
+from collective_strategy.cross_device.shared_errors import report
 from collective_strategy.horovod import _world
-from collective_strategy.horovod._launcher import named
-from collective_strategy.horovod._ops import place_in
-from collective_strategy.horovod._world import ProcessSet, global_process_set, launcher_for
+from collective_strategy.horovod._ops import launcher_for, place_in
+from collective_strategy.horovod._world import ProcessSet, global_process_set
 
 
 def keras_session() -> Any:
@@ -123,8 +124,8 @@ def broadcast_object_fn(
         if root_rank not in process_set.ranks:
             message = f"root {root_rank} is not one of the ranks {process_set.ranks}."
             raise tf.errors.InvalidArgumentError(None, None, message)
-        copy = _load(everyone[process_set.ranks.index(root_rank)], root_rank, not is_root)
-        return obj if is_root else copy
+        [data] = _pickles_in([(root_rank, everyone[process_set.ranks.index(root_rank)])])
+        return obj if is_root else pickle.loads(data)
 
     return share
 
@@ -136,7 +137,7 @@ def allgather_object(
     process_set: ProcessSet = global_process_set,
 ) -> list[Any]:
     everyone = _exchanger("objects", session, name, process_set)(obj, True)
-    return [_load(each, rank) for each, rank in zip(everyone, process_set.ranks, strict=True)]
+    return list(map(pickle.loads, _pickles_in(zip(process_set.ranks, everyone, strict=True))))
 
 
 def _exchanger(
@@ -155,7 +156,7 @@ def _exchanger(
             messages = launch(message)
 
     def exchange(obj: Any, sends: bool) -> list[bytes]:
-        data = _dump(obj) if sends else b""
+        data = objects.encode(obj) if sends else b""
         if session is not None:
             return list(session.run(messages, {message: data}))
         with _tf.context.eager_mode():
@@ -164,17 +165,7 @@ def _exchanger(
     return exchange
 
 
-def _dump(obj: Any) -> bytes:
-    """A failure is sent in the object's place, so that no rank is left waiting."""
-    try:
-        return b"+" + cloudpickle.dumps(obj)
-    except Exception as error:
-        return b"-" + repr(error).encode(errors="replace")
-
-
-def _load(data: bytes, rank: int, wanted: bool = True) -> Any:
-    if not data.startswith(b"+"):
-        raise TypeError(
-            f"rank {rank} could not send its object: {data[1:].decode() or 'it has joined'}"
-        )
-    return pickle.loads(data[1:]) if wanted else None
+def _pickles_in(messages: Iterable[tuple[int, bytes]]) -> list[bytes]:
+    """Takes each message with its rank. One that has joined sends an empty message."""
+    joined = report(TypeError("it has joined"))
+    return objects.pickles_in((rank, message or joined) for rank, message in messages)

@@ -1,6 +1,5 @@
-"""The job that `init` joins, and its process sets."""
+"""Horovod's view of the job: this rank's place on the hosts, and a Group for each process set."""
 
-import json
 import logging
 import operator
 import os
@@ -11,17 +10,27 @@ import tensorflow as tf
 
 from collective_strategy import native
 from collective_strategy.cluster import elastic, find_cluster, host_gpus, settings
-from collective_strategy.compat import _tf
+from collective_strategy.cross_device import Group, form_group, live_ranks, splitting
+from collective_strategy.cross_device.error_types import ErrorTypes
+from collective_strategy.cross_device.launcher import GroupSettings
+from collective_strategy.cross_device.workers import require_agreement
 from collective_strategy.devices import gpu_sharing, gpu_visibility
-from collective_strategy.horovod._launcher import NOT_INITIALIZED, Launcher
+from collective_strategy.devices.names import device_on
+from collective_strategy.errors import blame
 
+NOT_INITIALIZED = "Horovod has not been initialized; call hvd.init() first."
 _LOG = logging.getLogger("collective_strategy")
+# Programs written for Horovod catch its types.
+_ERROR_TYPES: ErrorTypes = {
+    "mismatch": tf.errors.FailedPreconditionError,
+    **dict.fromkeys(("left", "silent", "timeout", "aborted", "system"), tf.errors.UnknownError),
+}
 
-# Horovod's scripts pick one of the host's GPUs by local rank, so the launcher's share is undone.
+# Horovod's scripts pick one of the host's GPUs by local rank, so `run`'s share is undone.
 # An elastic worker keeps its own, as its rank changes.
 if elastic.FOLDER not in os.environ:
     host_gpus.show_all_gpus()
-gpu_visibility.narrow_to_launchers_share()  # For a script that runs an op before `init`.
+gpu_visibility.narrow_to_expected_share()  # For a script that runs an op before `init`.
 
 
 def _as_ranks(ranks: Any) -> list[int]:
@@ -41,8 +50,8 @@ class ProcessSet:
     def __init__(self, ranks_or_comm: Iterable[int]) -> None:
         self.ranks = _as_ranks(ranks_or_comm)
         self.process_set_id: int | None = None
-        self._communicator: native.Communicator | None = None
-        self._launcher: Launcher | None = None
+        # None on a rank that has never been in the set. It outlives a shutdown, as traces do.
+        self._group: Group | None = None
 
     def size(self) -> int | None:
         if self.process_set_id is None:
@@ -66,17 +75,23 @@ class ProcessSet:
             f"ProcessSet(process_set_id={self.process_set_id}, ranks={self.ranks}, mpi_comm=None)"
         )
 
-    def _bind(self, communicator: native.Communicator | None) -> None:
-        self._communicator = communicator
-        if communicator and self._launcher:
-            self._launcher.reopen(communicator)
+    def _open(self, communicator: native.Communicator) -> Group:
+        """Forms the set's group, or forms it again."""
+        if self._group:
+            self._group.reopen([communicator])
+        else:
+            is_resizable = member is not None and self is global_process_set
+            self._group = _group_over(communicator, is_resizable)
+        return self._group
 
-    def _unbind(self) -> None:
-        if self._launcher:
-            self._launcher.close()
-        if self._communicator:
-            self._communicator.close()
-        self._communicator = None
+    def _close(self) -> None:
+        if self._group:
+            self._group.close()
+
+
+def _group_over(communicator: native.Communicator, is_resizable: bool = False) -> Group:
+    gpu, how = communicator.gpu, GroupSettings(is_resizable=is_resizable, error_types=_ERROR_TYPES)
+    return form_group([communicator], lambda _: device_on(gpu), how)
 
 
 global_process_set = ProcessSet([])
@@ -84,9 +99,15 @@ global_process_set.process_set_id = 0
 
 
 class World:
-    def __init__(self, communicator: native.Communicator, hosts: list[int]) -> None:
-        self.communicator = communicator
-        self.rank, self.size = communicator.rank, communicator.size
+    """What `init` has set up.
+
+    Args:
+        group: That of the global process set.
+        hosts: For each rank, a number that stands for its host.
+    """
+
+    def __init__(self, group: Group, hosts: list[int]) -> None:
+        self.group, self.rank, self.size = group, group.rank, group.size
         self.sets = {0: global_process_set}
         on_host = {host: [r for r in range(self.size) if hosts[r] == host] for host in hosts}
         self.local_size = len(on_host[hosts[self.rank]])
@@ -96,23 +117,25 @@ class World:
         self.cross_size, self.cross_rank = len(across), across.index(self.rank)
 
     def add(self, process_set: ProcessSet) -> None:
-        """Every rank calls it. All raise alike, because they first compare what they were given."""
+        """Registers a process set. Every rank must call it, and all raise alike."""
         ranks = process_set.ranks
-        _require_agreement(self.communicator, "the process set", ranks)
-        _require_members(ranks, self.size)
+        require_agreement(self.group, ranks, "the process set")
         if any(other.ranks == ranks for other in self.sets.values()):
             raise ValueError(f"The process set {ranks} is a duplicate of one that exists.")
-        process_set._bind(self.communicator.split(0 if self.rank in ranks else None, self.rank))
+        [communicator] = splitting.split_off(self.group, ranks)
+        if communicator:
+            process_set._open(communicator)
         process_set.process_set_id = min(set(range(len(self.sets) + 1)) - set(self.sets))
         self.sets[process_set.process_set_id] = process_set
         self.publish()
 
     def publish(self) -> None:
-        facts = {"rank": self.rank, "local_rank": self.local_rank, "local_size": self.local_size}
+        """Gives `rank_op` and its kin their values."""
+        numbers = {"rank": self.rank, "local_rank": self.local_rank, "local_size": self.local_size}
         for number, each in self.sets.items():
-            facts[f"size {number}"] = len(each.ranks)
-            facts[f"included {number}"] = int(self.rank in each.ranks)
-        native._set_facts(facts)
+            numbers[f"size {number}"] = len(each.ranks)
+            numbers[f"included {number}"] = int(self.rank in each.ranks)
+        live_ranks.publish(World, numbers)
 
 
 _world: World | None = None
@@ -125,24 +148,19 @@ def current() -> World:
     return _world
 
 
-def launcher_for(process_set: ProcessSet) -> Launcher:
-    """Made at first use, so that a script can still choose its GPU after `init`."""
+def group_of(process_set: ProcessSet) -> Group:
+    """Returns the group of a process set that this rank is in."""
     if _world is None:
         raise NotInitializedError
     if not isinstance(process_set, ProcessSet) or process_set.process_set_id is None:
         raise ValueError(f"{process_set} has not been given to hvd.init or hvd.add_process_set.")
-    if process_set._communicator is None:
+    if process_set._group is None or not process_set.included():
         raise tf.errors.InvalidArgumentError(
             None,
             None,
             f"rank {_world.rank} is not a member of the process set {process_set.ranks}.",
         )
-    if process_set._launcher is None:
-        if tf.compat.v1.executing_eagerly_outside_functions():
-            _tf.context.ensure_initialized()  # Else listing the GPUs would keep them all visible.
-        changeable = member is not None and process_set is global_process_set
-        process_set._launcher = Launcher(process_set._communicator, changeable)
-    return process_set._launcher
+    return process_set._group
 
 
 class NotInitializedError(tf.errors.FailedPreconditionError, ValueError):
@@ -171,17 +189,16 @@ def init(comm: Iterable[int] | None = None, process_sets: Any = None) -> None:
         if world is None:
             return
         global_process_set.ranks = list(range(world.size))
-        global_process_set._bind(world.communicator)
         _world = world
         world.publish()
         for each in sets:
             world.add(each)
-    except native.InvalidError as error:
+    except (native.Error, tf.errors.OpError) as error:
         shutdown()
-        raise ValueError(str(error)) from None
-    except native.Error as error:
-        shutdown()
-        raise tf.errors.UnknownError(None, None, f"hvd.init failed: {error}") from None
+        if isinstance(error, native.InvalidError | tf.errors.FailedPreconditionError):
+            raise blame(ValueError(str(error)), error.cause, error.worker) from None
+        failure = tf.errors.UnknownError(None, None, f"hvd.init failed: {error}")
+        raise blame(failure, error.cause, error.worker) from None
     except ValueError:
         shutdown()
         raise
@@ -194,12 +211,12 @@ def _connect(kept: list[int], num_sets: int) -> World | None:
     [communicator] = job.connect([device], transport=settings.transport())
     if gpus and communicator.gpu is None:
         _LOG.warning("GPU tensors will go through host memory, because %s", job.transport_reason)
-    _require_agreement(communicator, "`comm` and the number of process sets", [kept, num_sets])
+    whole = _group_over(communicator) if kept else global_process_set._open(communicator)
+    require_agreement(whole, [kept, num_sets], "`comm` and the number of process sets")
     if not kept:
-        return World(communicator, job._hosts)
-    _require_members(kept, job.num_workers)
-    part = communicator.split(0 if job.rank in kept else None, job.rank)
-    return World(part, [job._hosts[rank] for rank in kept]) if part else None
+        return World(whole, job._hosts)
+    [part] = splitting.split_off(whole, kept)
+    return World(global_process_set._open(part), [job._hosts[r] for r in kept]) if part else None
 
 
 def _settle_gpu(job: native.Job) -> gpu_visibility.Gpus:
@@ -228,9 +245,10 @@ def shutdown() -> None:
     """Leaves the job. `init` may be called again."""
     global _world
     world, _world = _world, None
-    native._set_facts({})
+    live_ranks.publish(World, {})
+    global_process_set._close()
     for number, each in world.sets.items() if world else ():
-        each._unbind()
+        each._close()
         each.process_set_id = None if number else 0
 
 
@@ -246,22 +264,8 @@ def remove_process_set(process_set: ProcessSet) -> bool:
     if not process_set.process_set_id:
         return False
     world = current()
-    _require_agreement(world.communicator, "the process set to remove", process_set.ranks)
-    world.sets.pop(process_set.process_set_id)._unbind()
+    require_agreement(world.group, process_set.ranks, "the process set to remove")
+    world.sets.pop(process_set.process_set_id)._close()
     process_set.process_set_id = None
     world.publish()
     return True
-
-
-def _require_members(ranks: list[int], size: int) -> None:
-    if not ranks or len(set(ranks)) < len(ranks) or ranks[0] < 0 or ranks[-1] >= size:
-        raise ValueError(f"The ranks {ranks} must be distinct, from 0 to {size - 1}, and not none.")
-
-
-def _require_agreement(communicator: native.Communicator, what: str, value: Any) -> None:
-    everyone = [each.decode() for each in communicator.exchange(json.dumps(value).encode())]
-    for rank, other in enumerate(everyone):
-        if other != everyone[0]:
-            raise ValueError(
-                f"The ranks disagree on {what}: rank 0 gave {everyone[0]}, and rank {rank} {other}."
-            )

@@ -3,12 +3,12 @@
 import copy
 import functools
 import logging
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
 
+from collective_strategy.errors import fault_of
 from collective_strategy.horovod import _queries, _world
 from collective_strategy.horovod._optimizers import stepper_of
 from collective_strategy.horovod._sharing import (
@@ -30,8 +30,6 @@ __all__ = [
     "TensorFlowState",
     "run",
 ]
-
-_FAILED_COLLECTIVE = re.compile(r"(#\d+ in group [\d.-]+|hvd\.init) failed: (.*)")
 
 
 class HorovodInternalError(RuntimeError):
@@ -209,13 +207,12 @@ def run(func: Callable[..., Any]) -> Callable[..., Any]:
             except HostsUpdatedInterrupt:
                 pass
             except (tf.errors.UnknownError, HorovodInternalError) as error:
-                failure = _FAILED_COLLECTIVE.search(str(error))
-                if not (failure or isinstance(error, HorovodInternalError)):
+                fault = fault_of(error)
+                if not (fault or isinstance(error, HorovodInternalError)):
                     raise
-                cause = failure[2] if failure else str(error)
-                logging.getLogger("collective_strategy").warning("Regrouping: %s", cause)
-                if silent := re.search(r"rank (\d+) has been silent", cause):
-                    _world.member.note_silent(int(silent[1]))
+                logging.getLogger("collective_strategy").warning("Regrouping: %s", error)
+                if fault and fault.cause == "silent" and fault.worker is not None:
+                    _world.member.note_silent(fault.worker)
                 state.restore()
             _world.shutdown()
 

@@ -1,37 +1,36 @@
-"""Tells a hook whether it is under our strategy."""
+"""Tells a patch whether it is under our strategy."""
 
-from typing import Any
-
+import keras
 import tensorflow as tf
 
-from collective_strategy.distribute.extended import CollectiveExtended
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.replica import CollectiveReplicaContext
 
 
-def is_collective(strategy: Any) -> bool:
-    """Whether it is ours and has several replicas. With one, Keras is right as it is."""
-    ours = isinstance(getattr(strategy, "extended", None), CollectiveExtended)
-    return ours and strategy.num_replicas_in_sync > 1
+def is_collective(strategy: tf.distribute.Strategy | None) -> bool:
+    """Whether it is ours and this thread sees several replicas. With one, Keras is right as is."""
+    return isinstance(strategy, GroupStrategy) and strategy.num_replicas_in_sync > 1
 
 
 def has_replicas(strategy: tf.distribute.Strategy | None) -> bool:
     """Like `is_collective`, but also true while this thread is alone."""
-    extended = getattr(strategy, "extended", None)
-    return isinstance(extended, CollectiveExtended) and extended.job_ops.num_replicas > 1
+    return isinstance(strategy, GroupStrategy) and strategy.group.launchers[0].size > 1
 
 
-def strategy_of(model: Any) -> Any:
-    """The model's strategy if `is_collective`, else None."""
-    strategy = getattr(model, "distribute_strategy", None)
+def any_strategy_of(model: keras.Model | None) -> GroupStrategy | None:
+    """Returns the model's strategy if it is ours, even with one replica."""
+    strategy = getattr(model, "distribute_strategy", None)  # Layers are saved and called too.
+    return strategy if isinstance(strategy, GroupStrategy) else None
+
+
+def strategy_of(model: keras.Model | None) -> GroupStrategy | None:
+    """Returns the model's strategy if `is_collective` says so."""
+    strategy = any_strategy_of(model)
     return strategy if is_collective(strategy) else None
 
 
-def any_strategy_of(model: Any) -> Any:
-    """The model's strategy if it is ours, even with one replica, else None."""
-    strategy = getattr(model, "distribute_strategy", None)
-    return strategy if isinstance(getattr(strategy, "extended", None), CollectiveExtended) else None
-
-
 def replica_context() -> CollectiveReplicaContext | None:
+    """Returns the calling replica's context, if it is one of several under our strategy."""
     context = tf.distribute.get_replica_context()
-    return context if context and is_collective(context.strategy) else None
+    is_ours = isinstance(context, CollectiveReplicaContext) and is_collective(context.strategy)
+    return context if is_ours else None

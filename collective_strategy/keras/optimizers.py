@@ -1,8 +1,7 @@
 """Reduces gradients before an optimizer sees them, so that it clips and skips as on one device."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import keras
@@ -10,9 +9,12 @@ import tensorflow as tf
 
 from collective_strategy import partition
 from collective_strategy.compat.patching import Original
+from collective_strategy.cross_device.values import as_values, on_values
 from collective_strategy.distribute.replica import CollectiveReplicaContext
+from collective_strategy.distribute.variables import agreeing_updates, updates_agree
 from collective_strategy.embedding.lookups import table_of
-from collective_strategy.gradients.codec import Recipe, on_values
+from collective_strategy.gradients.codec import GradientCodec
+from collective_strategy.gradients.reduce import reduce_gradients
 from collective_strategy.keras.context import replica_context
 from collective_strategy.keras.fit import adoption
 from collective_strategy.keras.tables import table_updates
@@ -32,7 +34,7 @@ def reduce_first(
 ) -> None:
     context, grads = tf.distribute.get_replica_context(), list(grads)
     # An inner optimizer gets them reduced.
-    if not isinstance(context, CollectiveReplicaContext) or context.updates_agree:
+    if not isinstance(context, CollectiveReplicaContext) or updates_agree():
         return original(optimizer, grads, trainable_variables)
     given = None if trainable_variables is None else list(trainable_variables)
     variables = given or getattr(optimizer, "_trainable_variables", [])
@@ -46,21 +48,20 @@ def reduce_first(
                 optimizer.build(variables)
         return _apply_later(apply, grads, variables)
     if not tf.executing_eagerly():
-        recipe = context.strategy.extended.job_ops.recipe
-        grads = _made_whole(grads) if recipe == Recipe() else _reduced_by(recipe, grads)
-    with _updates_agreeing(context):
+        codec = context.strategy.extended.gradient_codec
+        grads = _made_whole(grads) if codec.is_plain else _reduced_by(codec, grads)
+    with agreeing_updates():
         return apply(grads)
 
 
 def skip_second_reduction(original: Original, optimizer: Any, grads_and_vars: Any) -> Any:
-    reduced = getattr(tf.distribute.get_replica_context(), "updates_agree", False)
-    return grads_and_vars if reduced else original(optimizer, grads_and_vars)
+    return grads_and_vars if updates_agree() else original(optimizer, grads_and_vars)
 
 
 def reduce_legacy(original: Original, grads_and_vars: Any) -> Any:
     """tf_keras takes this path only for the strategy's options on gradients."""
     context = replica_context()
-    if not context or context.strategy.extended.cross_device_ops.recipe == Recipe():
+    if not context or context.strategy.extended.gradient_codec.is_plain:
         return original(grads_and_vars)
     grads, variables = zip(*grads_and_vars, strict=True)
     return list(zip(_reduce(list(grads), 1 / context.num_replicas_in_sync), variables, strict=True))
@@ -74,8 +75,8 @@ def _made_whole(grads: list[Gradient]) -> list[Gradient]:
     )
 
 
-def _reduced_by(recipe: Recipe, grads: list[Gradient]) -> list[Gradient]:
-    if recipe.adasum or recipe.sparse == "dense":
+def _reduced_by(codec: GradientCodec, grads: list[Gradient]) -> list[Gradient]:
+    if codec.makes_dense:
         grads = [None if each is None else tf.convert_to_tensor(each) for each in grads]
     summands = Summands(grads)
 
@@ -130,31 +131,27 @@ def _apply_own_terms(
     """In a replica, whose gradients are its terms of a sum. It has this `share` of the batch."""
     context = tf.distribute.get_replica_context()
     with table_updates.applying(context, grads, variables) as of_tables:
-        grads = [None if index in of_tables else grad for index, grad in enumerate(grads)]
+        grads = [of_tables.get(index, grad) for index, grad in enumerate(grads)]
         if context.num_replicas_in_sync > 1:
-            grads = _reduce(grads, share)
-        with _updates_agreeing(context):
-            apply([of_tables.get(index, grad) for index, grad in enumerate(grads)])
+            grads = _reduce(grads, share, kept=of_tables)
+        with agreeing_updates():
+            apply(grads)
 
 
-def _reduce(grads: list[Gradient], share: float | tf.Tensor) -> list[Gradient]:
+def _reduce(
+    grads: list[Gradient], share: float | tf.Tensor, kept: Collection[int] = ()
+) -> list[Gradient]:
+    """Returns the sums of the replicas' gradients, but for those whose places are `kept`."""
     context = tf.distribute.get_replica_context()
-    ops = context.strategy.extended.cross_device_ops
-
-    def prepare(tensor: tf.Tensor) -> tf.Tensor:
-        """Adasum takes the mean over each replica's own rows."""
-        return tensor * tf.cast(1 / share, tensor.dtype) if ops.recipe.adasum else tensor
-
-    grads = [None if grad is None else on_values(prepare, grad) for grad in grads]
-    if ops.recipe == Recipe():
-        return context.all_reduce("SUM", grads)
-    return context.launch(lambda each, own: ops.recipe.reduce(each, own, "sum", ops.options), grads)
-
-
-@contextlib.contextmanager
-def _updates_agreeing(context: CollectiveReplicaContext) -> Iterator[None]:
-    context.updates_agree = True
-    try:
-        yield
-    finally:
-        context.updates_agree = False
+    codec = context.strategy.extended.gradient_codec
+    if codec.adasum:  # It takes the mean over each replica's own rows.
+        grads = [
+            grad
+            if grad is None or index in kept
+            else on_values(lambda tensor: tensor * tf.cast(1 / share, tensor.dtype), grad)
+            for index, grad in enumerate(grads)
+        ]
+    return context.launch(
+        lambda launcher, own: reduce_gradients(launcher, own, codec, kept=kept),
+        as_values(grads, context.launcher.device),
+    )

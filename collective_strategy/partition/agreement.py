@@ -10,7 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.errors import blame
 from collective_strategy.partition import draws, effects
 from collective_strategy.partition.deferred import Deferred, plan_whole
 from collective_strategy.partition.inference import MEASURES
@@ -38,8 +40,8 @@ class Agreement:
         can_split: False if the private nodes cannot be kept apart from the collectives.
     """
 
-    def __init__(self, program: Program, ops: CollectiveCrossDeviceOps) -> None:
-        self._program, self._ops = program, ops
+    def __init__(self, program: Program, group: Group) -> None:
+        self._program, self._group = program, group
         effects.prune(program.body, effects.find_live(program.body, effects.ALL_LASTING))
         self._essential = effects.find_live(program.body, effects.CHANGES)
         self._seed_constants = _find_seed_constants(program.body, self._essential)
@@ -49,7 +51,7 @@ class Agreement:
             shared = effects.find_live(program.body, lasting)
             lines = list(self._describe(shared))
             digest = _digest("\n".join(text for _, text in lines).encode())
-            if len(set(ops.from_each_worker(digest, "the traced step"))) == 1:
+            if len(set(from_each_worker(group, digest, "the traced step"))) == 1:
                 if level:
                     self._keep_private_nodes_apart(shared)
                 break
@@ -109,19 +111,20 @@ class Agreement:
 
     def _first_difference(self, lines: list[tuple[Node | None, str]]) -> StepsDifferError:
         label = "the difference between the steps"
-        first, *others = self._ops.from_each_worker([text for _, text in lines], label)
+        first, *others = from_each_worker(self._group, [text for _, text in lines], label)
         rank, theirs = next(each for each in enumerate(others, 1) if each[1] != first)
         pairs = enumerate(zip(first, theirs, strict=False))
         place = next((i for i, (a, b) in pairs if a != b), min(len(first), len(theirs)) - 1)
         node = lines[min(place, len(lines) - 1)][0]
-        places = self._ops.from_each_worker(f" {where(node)}" if node else "", label)
+        places = from_each_worker(self._group, f" {where(node)}" if node else "", label)
         ours, other = (each[place].partition(" | ")[0] for each in (first, theirs))
-        return StepsDifferError(
+        error = StepsDifferError(
             f"The workers' steps differ: rank 0 has {ours}{places[0]}, where rank {rank} has "
             f"{'the same on other inputs' if ours == other else other}{places[rank]}. All workers "
             "must build the same model from the same constants. Seed what is drawn at random, as "
             "with strategy.set_seed(), and sort what comes out of a set."
         )
+        return blame(error, "mismatch", rank)
 
     def _keep_private_nodes_apart(self, shared: _Live) -> None:
         """All workers make whole what any one's private nodes take, so those need no collective."""
@@ -135,7 +138,7 @@ class Agreement:
             elif node.kind not in MEASURES:
                 taken += [node.inputs, *(block.results for block in node.blocks)]
         wanted = [self._numbers.get(v) for values in taken for v in values if self._may_be_split(v)]
-        answers = self._ops.from_each_worker([can_split, wanted], "what some workers report")
+        answers = from_each_worker(self._group, (can_split, wanted), "what some workers report")
         self.can_split = all(can for can, _ in answers)
         numbers = {number for _, theirs in answers for number in theirs}
         whole = {
@@ -161,7 +164,7 @@ class Agreement:
             [[*pair, True] if any(pair) else [secrets.randbits(63), 0, False] for pair in seeds],
             [each.attributes["value"].SerializeToString().hex() for each in constants],
         ]
-        seeds, values = self._ops.from_each_worker(own, "the step's seeds")[0]
+        seeds, values = from_each_worker(self._group, own, "the step's seeds")[0]
         for node, arguments in zip(drawing, seeds, strict=True):
             node.generator = draws.KernelGenerator(*arguments)
         for node, value in zip(constants, values, strict=True):

@@ -59,13 +59,13 @@ class Deferred:
         def on_replica() -> None:
             context = tf.distribute.get_replica_context()
             rows = Rows(context.launcher.rank, range(context.num_replicas_in_sync + 1))
-            spread = context.strategy.extended.cross_device_ops.recipe.adasum
+            spread = context.strategy.extended.gradient_codec.adasum
             own = [
                 rows.part_of(each, spread) if need is SUM else each
                 for each, need in zip(inputs, needs, strict=True)
             ]
             outputs = self.trace(rows, own, needs)
-            if context._replica_id == 0:
+            if context.index == 0:
                 results.extend(outputs)
 
         def on_all(strategy: tf.distribute.Strategy) -> None:

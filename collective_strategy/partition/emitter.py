@@ -41,7 +41,6 @@ class Emitter:
         self, plan: Plan, scheduler: Scheduler, context: CollectiveReplicaContext, rows: Rows
     ) -> None:
         self._plan, self._scheduler, self._context, self._rows = plan, scheduler, context, rows
-        self._ops = context.strategy.extended.cross_device_ops
         # By value and layout, for the graph that is being built and those around it.
         self._held: collections.ChainMap[Hashable, tf.Tensor] = collections.ChainMap()
         self._checks: list[tf.Operation] = []  # Those of the graph that is being built.
@@ -99,7 +98,9 @@ class Emitter:
                 may_broadcast = fact.shape is None or fact.shape[need.axis] is None
                 own = self._rows.cut(whole, need, may_broadcast)
             else:
-                own = self._rows.part_of(whole, spread=self._ops.recipe.adasum)
+                own = self._rows.part_of(
+                    whole, spread=self._context.strategy.extended.gradient_codec.adasum
+                )
             self._held[value, need] = own
         return self._held[value, need]
 
@@ -111,7 +112,7 @@ class Emitter:
             held.append(transfers.Held(self._held[value, layout], sent_as, value.shape))
 
         def launch(launcher: CollectiveReplicaLauncher, _: None) -> list[tf.Tensor]:
-            return transfers.make_whole(launcher, self._rows, held, self._ops.options)
+            return transfers.make_whole(launcher, self._rows, held)
 
         for value, tensor in zip(values, self._context.launch(launch, None), strict=True):
             self._held[value, _COLLECTIVES_RESULT] = self._with_shape(tensor, value, WHOLE)
@@ -190,7 +191,7 @@ class Emitter:
         if used and (node.is_private or any(v.dtype in (tf.resource, tf.variant) for v in used)):
             return node.copy(inputs)
         # A function that the op calls, as a dataset's `reduce` does, may write to variables.
-        runs_here = self._rows.rank == self._ops.first_replica or node.functions
+        runs_here = self._context.index == 0 or node.functions
         outputs = node.copy(inputs) if runs_here else [None] * len(node.outputs)
         for value in used:
             share = functools.partial(transfers.from_first_replica, dtype=value.dtype)

@@ -101,16 +101,16 @@ class _Trace:
         self, strategy: tf.distribute.Strategy, function: _Concrete, target: Target
     ) -> None:
         self._strategy, self._function, self._target = strategy, function, target
-        self._ops = strategy.extended.cross_device_ops
+        self._group = strategy.group
         program = self._program = reading.read(function, target.is_compiled)
-        agreement = Agreement(program, self._ops)
+        agreement = Agreement(program, self._group)
         self.generators = [node.generator for node in program.body.walk() if node.generator]
         self._can_split = agreement.can_split
         self._resources = Resources(strategy, program, function.variables)
         self._resources.make_whole_during_step(agreement.captures)
         known = self._resources.variables
         self.variables = [known[each] for each in agreement.captures if each in known]
-        drift.reconcile(self._ops, self.variables)
+        drift.reconcile(self._group, self.variables)
         unseen = self._resources.out_of_sight
         self._may_drift = [known[each] for each in agreement.captures if each in unseen]
         effects.order(program.body)
@@ -154,7 +154,7 @@ class _Trace:
         key = plan.key(), tuple(shapes), edges if is_static else None
         if key not in self._graphs:
             specs = [tf.TensorSpec([len(edges)], tf.int32)] * (not is_static)
-            for launcher in self._ops.launchers:
+            for launcher in self._group.launchers:
                 count = counts[launcher.rank] if is_static else None
                 specs += [
                     tf.TensorSpec([count, *(shape or ())[1:]] if shape else None, value.dtype)
@@ -173,7 +173,7 @@ class _Trace:
 
     def _finish(self, results: list[tf.Tensor]) -> Nest:
         if self._may_drift:
-            drift.reconcile(self._ops, self._may_drift, quietly=True)
+            drift.reconcile(self._group, self._may_drift, quietly=True)
         return self._function.function_type.pack_output(results)
 
     def _emit(
@@ -188,7 +188,7 @@ class _Trace:
         def on_replica(*tensors: tf.Tensor) -> list[tf.Tensor]:
             context = tf.distribute.get_replica_context()
             rows = Rows(context.launcher.rank, edges or tf.unstack(tensors[0]))
-            inputs: dict[Value, tf.Tensor] = self._resources.of_replica(context._replica_id)
+            inputs: dict[Value, tf.Tensor] = self._resources.of_replica(context.index)
             inputs.update(zip(split + whole, tensors[edges is None :], strict=True))
             return Emitter(plan, scheduler, context, rows).emit(inputs)
 
@@ -198,14 +198,14 @@ class _Trace:
 
             def with_own_arguments() -> None:
                 context = tf.distribute.get_replica_context()
-                own = rest[context._replica_id * len(split) :][: len(split)]
+                own = rest[context.index * len(split) :][: len(split)]
                 given = *first, *own, *rest[len(rest) - len(whole) :]
                 if self._target.is_compiled:
                     compiled = tf.function(on_replica, autograph=False, jit_compile=True)
                     outputs = context.interleave(compiled(*given))
                 else:
                     outputs = on_replica(*given)
-                if context._replica_id == 0:
+                if context.index == 0:
                     results.extend(outputs)
 
             self._resources.refresh_stand_ins()

@@ -47,7 +47,7 @@ class Summands:
     ) -> list[Gradient]:
         rest = iter(zip(tensors, layouts, strict=True))
 
-        spread = tf.distribute.get_strategy().extended.job_ops.recipe.adasum
+        spread = tf.distribute.get_strategy().extended.gradient_codec.adasum
 
         def own_rows() -> tf.Tensor:
             tensor, layout = next(rest)

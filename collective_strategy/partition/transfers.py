@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from collective_strategy.compat import _tf
 from collective_strategy.cross_device import CollectiveReplicaLauncher, packing
 from collective_strategy.cross_device.batches import Call
 from collective_strategy.cross_device.ordering import HOST, is_for_xla
@@ -26,11 +25,12 @@ class Held(NamedTuple):
 
 
 def make_whole(
-    launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held], options: _tf.Options
+    launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held]
 ) -> list[tf.Tensor]:
     """`values` are in the order in which they get ready, which is the order that they are sent."""
     if any(each.layout is FINE_SUM for each in values):
-        return _with_fine_sums_as_one(launcher, rows, values, options)
+        return _with_fine_sums_as_one(launcher, rows, values)
+    options = launcher.settings.options
     timeout = options.timeout_seconds or 0
     results = [each.tensor for each in values]
     by_reduction: dict[str, list[tuple[int, tf.Tensor]]] = collections.defaultdict(list)
@@ -65,7 +65,7 @@ def make_whole(
 
 
 def _with_fine_sums_as_one(
-    launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held], options: _tf.Options
+    launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held]
 ) -> list[tf.Tensor]:
     """They are vectors. Each number travels as two float32s, to join the gradients' pack."""
     fine = [each.tensor for each in values if each.layout is FINE_SUM]
@@ -74,7 +74,7 @@ def _with_fine_sums_as_one(
     pair = Held(tf.cast(tf.stack([high, joined - high]), tf.float32), SUM, (2, joined.shape[0]))
     others = [each for each in values if each.layout is not FINE_SUM]
     place = max(i for i, each in enumerate(values) if each.layout is FINE_SUM) + 1 - len(fine)
-    results = make_whole(launcher, rows, [*others[:place], pair, *others[place:]], options)
+    results = make_whole(launcher, rows, [*others[:place], pair, *others[place:]])
     total = tf.reduce_sum(tf.cast(results.pop(place), tf.float64), 0)
     totals, rest = iter(tf.split(total, [each.shape[0] for each in fine])), iter(results)
     return [next(totals if each.layout is FINE_SUM else rest) for each in values]

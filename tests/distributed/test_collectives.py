@@ -104,7 +104,7 @@ class ReplicaTest(parameterized.TestCase):
 
     @on_each_worker(["3x1", "3x1gpu"], mode=MODES)
     def test_the_launchers_other_ops_and_their_gradients(strategy, mode):
-        [launcher] = strategy.extended.cross_device_ops.launchers
+        [launcher] = strategy.group.launchers
         table = np.array([[0.0, 2, 5], [3, 2, 0], [4, 1, 0]])
         ops = {
             "max": (lambda x: launcher.all_reduce([x], "max")[0], lambda t, r: tf.reduce_max(t, 0)),

@@ -1,10 +1,14 @@
 """Bad input raises on every rank, and names the cause."""
 
+import functools
+
 import pytest
 import tensorflow as tf
 from absl.testing import parameterized
 
 from collective_strategy import CollectiveStrategy, _build
+from collective_strategy.cross_device.local_replicas import on_each_replica
+from collective_strategy.cross_device.workers import from_each_worker
 from tests.support.layouts import ON_GPUS, check_replicas, evaluate, on_each_worker, replica_id
 
 context = tf.distribute.get_replica_context
@@ -41,7 +45,7 @@ class MismatchTest(parameterized.TestCase):
 
     @on_each_worker(["2x1", "2x2"])
     def test_an_exchange_from_python_fails_as_an_op_does(strategy):
-        ask = strategy.extended.cross_device_ops.from_each_worker
+        ask = functools.partial(from_each_worker, strategy.group)
         with pytest.raises(tf.errors.InvalidArgumentError, match="was at 'place 1'"):
             ask(None, f"place {strategy.rank}")
         assert ask(["\u00e9", strategy.rank], "") == [["\u00e9", 0], ["\u00e9", 1]]
@@ -71,7 +75,7 @@ class MismatchTest(parameterized.TestCase):
             return launcher.exchange(tf.constant("")) if launcher.rank == 0 else 1 / 0
 
         with pytest.raises(tf.errors.AbortedError, match=r"CPU:1.*ZeroDivisionError"):
-            strategy.extended.cross_device_ops.on_each_replica(launch, [None, None])
+            on_each_replica(strategy.group, launch, [None, None])
 
     @on_each_worker(["2x1", "2x1gpu"])
     def test_a_timeout_names_the_absent_rank(strategy):

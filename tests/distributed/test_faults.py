@@ -57,7 +57,7 @@ class FaultTest(parameterized.TestCase):
 
         def begin():
             gpus.avoid_gpu_code()
-            return strategy().extended.cross_device_ops.transport, float(summing()())
+            return strategy().group.transport, float(summing()())
 
         self.assertEqual(self.workers.run(begin), [(transport, count)] * count)
         return self.workers

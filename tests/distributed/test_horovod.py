@@ -1,6 +1,7 @@
 """Horovod's collectives and queries, against NumPy."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from absl.testing import parameterized
 
 import collective_strategy.horovod as hvd
 import collective_strategy.horovod.keras as hvd_keras
-from collective_strategy import native
 from collective_strategy.horovod._world import World
 from tests.support import layouts
 from tests.support.horovod_workers import adasum, close, on_ranks, sample
@@ -332,7 +332,8 @@ class MembershipTest(parameterized.TestCase):
         hvd.shutdown()
 
     def test_places_on_unequal_hosts(self):
-        worlds = [World(comm, [0, 0, 2, 0, 2]) for comm in native.Job().connect(["CPU:0"] * 5)]
+        groups = [SimpleNamespace(rank=rank, size=5) for rank in range(5)]
+        worlds = [World(group, [0, 0, 2, 0, 2]) for group in groups]
         places = [(w.local_rank, w.local_size, w.cross_rank, w.cross_size) for w in worlds]
         self.assertEqual(
             places, [(0, 3, 0, 2), (1, 3, 0, 2), (0, 2, 1, 2), (2, 3, 0, 1), (1, 2, 1, 2)]

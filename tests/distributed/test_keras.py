@@ -222,13 +222,13 @@ import keras, numpy as np, tensorflow as tf
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
 from collective_strategy import CollectiveStrategy
-from collective_strategy.keras import HOOKS
+from collective_strategy.compat import patching
+from collective_strategy.compat.patches import PATCHES, Occasion
 from tests.support.keras_scripts import X, Y, build, fit
 
 def hooked():
-    names = [(hook.find_owner(), hook.path.rpartition(".")[2]) for hook in HOOKS]
-    found = [getattr(owner, name, None) for owner, name in names]
-    return {hasattr(getattr(each, "fget", each), "_collective_hooks") for each in found}
+    places = [place for patch in PATCHES[Occasion.STRATEGY] for place in patching._find(patch)]
+    return {patching.is_patched(getattr(*place, None)) for place in places}
 
 def train():
     strategies = None, tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])

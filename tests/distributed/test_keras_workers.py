@@ -12,6 +12,7 @@ from keras import layers
 from keras.callbacks import LambdaCallback
 
 from collective_strategy import ParityWarning
+from collective_strategy.cross_device.workers import from_each_worker
 from tests.support import layouts
 from tests.support.keras_scripts import X, Y, build, fit, scope
 from tests.support.layouts import combinations, on_each_worker
@@ -85,9 +86,7 @@ def calls_in_callbacks(strategy):
     shared = LambdaCallback(on_epoch_end=lambda *_: seen.append(model.predict(X[:3], verbose=0)))
     results = train(model, *[LambdaCallback(on_epoch_end=look)] * is_chief(strategy), shared)
     if strategy:  # Only the chief has all of it.
-        seen = strategy.extended.job_ops.from_each_worker(
-            keras.tree.map_structure(_listed, seen), ""
-        )[0]
+        seen = from_each_worker(strategy.group, keras.tree.map_structure(_listed, seen), "")[0]
     return results, np.concatenate([np.ravel(each) for each in keras.tree.flatten(seen)])
 
 
@@ -117,7 +116,7 @@ def summaries_on_the_chief(strategy):
         results = train(build(strategy, lambda: [Logged()]))
     events = tf.compat.v1.train.summary_iterator(str(next(folder.iterdir())))
     means = [float(tf.make_ndarray(v.tensor)) for each in events for v in each.summary.value]
-    return results, strategy.extended.job_ops.from_each_worker(means, "")[0] if strategy else means
+    return results, from_each_worker(strategy.group, means, "")[0] if strategy else means
 
 
 _DIFFERENCES = {
@@ -204,7 +203,7 @@ class WorkersTest(parameterized.TestCase):
                 yield X[:4], Y[:4]
 
         model.fit(batches(), shuffle=False, verbose=0)
-        steps = strategy.extended.job_ops.from_each_worker(int(model.optimizer.iterations), "")
+        steps = from_each_worker(strategy.group, int(model.optimizer.iterations), "")
         assert steps[0] == steps[1] < 15
 
     @on_each_worker(["2x1"])

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from absl.testing import parameterized
 
+from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.partition import PartitionedFunction, costs, rules
 from collective_strategy.partition.layouts import OPAQUE, SUM, Fact, Split
 from collective_strategy.partition.program import Node, shape_of
@@ -180,7 +181,7 @@ class StepTest(parameterized.TestCase):
         *by_row, shared = first = function(batch_of(strategy, np.zeros((8, 2))))
         assert [len(np.unique(each)) for each in (*by_row, shared)] == [16, 16, 16, 1]
         assert not np.array_equal(function(batch_of(strategy, np.zeros((8, 2))))[0], by_row[0])
-        found = strategy.extended.job_ops.from_each_worker(np.ravel(first).tolist(), "test")
+        found = from_each_worker(strategy.group, np.ravel(first).tolist(), "test")
         assert found[0] == found[1]
 
     @on_each_worker(["2x2"])

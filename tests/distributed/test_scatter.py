@@ -69,7 +69,7 @@ class TrainingTest(parameterized.TestCase):
 
 
 class KernelTest(parameterized.TestCase):
-    @on_each_worker(["1x1"], kind=list(ORACLES))
+    @on_each_worker(["1x2"], kind=list(ORACLES))
     def test_shapes_and_dtypes(_, kind):
         random = np.random.default_rng(0)
         shapes = [([5], [9]), ([5, 3], []), ([5, 2, 3], [4, 2]), ([5, 0], [3]), ([0, 3], [0])]
@@ -89,7 +89,7 @@ class KernelTest(parameterized.TestCase):
             else:
                 np.testing.assert_array_equal(table, expected)
 
-    @on_each_worker(["1x1"], resource=[False, True])
+    @on_each_worker(["1x2"], resource=[False, True])
     def test_a_v1_graph(_, resource):
         with session() as sess:
             table = tf.compat.v1.Variable(tf.zeros([ROWS, WIDTH]), use_resource=resource)
@@ -101,7 +101,7 @@ class KernelTest(parameterized.TestCase):
             sess.run(table.initializer)
             np.testing.assert_array_equal(sess.run(updated), subtracted_in_order([0]))
 
-    @on_each_worker(["1x1"])
+    @on_each_worker(["1x2"])
     def test_reads_and_the_initial_value_keep_their_contents(_):
         start = tf.zeros([2, 3])
         table, reads = tf.Variable(start), []
@@ -110,7 +110,7 @@ class KernelTest(parameterized.TestCase):
             scatter("add", table, [1], 1.0)
         assert [float(each[1, 0]) for each in (start, *reads, table)] == [0, 0, 1, 2, 3]
 
-    @on_each_worker(["1x1"])
+    @on_each_worker(["1x2"])
     def test_a_bad_update_changes_nothing(_):
         _tf.context.context().clear_kernel_cache()  # This worker may have run with no strategy.
         table = tf.Variable(tf.ones([4, 2]))

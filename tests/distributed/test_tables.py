@@ -147,7 +147,7 @@ class TableTest(parameterized.TestCase):
             table = tf.Variable(lambda: tf.zeros([1 << 20, 1]))
             optimizer = keras.optimizers.Adagrad()
             optimizer.build([table])
-        [launcher] = strategy.extended.cross_device_ops.launchers
+        [launcher] = strategy.group.launchers
 
         def step():
             with tf.GradientTape() as tape:

@@ -15,7 +15,7 @@ def main(folder):
     from collective_strategy import CollectiveStrategy
 
     strategy = CollectiveStrategy()
-    transport = strategy.extended.cross_device_ops.transport
+    transport = strategy.group.transport
     name = f"{strategy.rank}of{strategy.num_workers}-{strategy.local_rank}-{transport}"
     np.save(f"{folder}/{name}", train(strategy))
 

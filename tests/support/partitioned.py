@@ -12,7 +12,7 @@ from collective_strategy.partition import PartitionedFunction
 
 def batch_of(strategy, data, any_rows=False):
     """With `any_rows`, the step is traced for an unknown number of rows, as after a short batch."""
-    batch = read_batch(strategy.extended.cross_device_ops, iter([data]))
+    batch = read_batch(strategy.group, iter([data]))
     if any_rows:
         specs = [each._unbatch()._batch(None) for each in batch.specs()]
         batch.specs = lambda: specs

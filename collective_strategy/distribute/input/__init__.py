@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.cross_device import Group
 from collective_strategy.devices.names import is_gpu
 from collective_strategy.distribute.input import sharding
 from collective_strategy.distribute.input.shared_batches import share_batches, share_staged_batches
@@ -28,14 +28,14 @@ def distribute_dataset(
     if options.experimental_replication_mode == _PER_REPLICA:
         raise NotImplementedError("PER_REPLICA input needs distribute_datasets_from_function.")
     require_batches(dataset, strategy.num_replicas_in_sync)
-    ops = strategy.extended.cross_device_ops
+    group = strategy.extended.visible_group
     own = sharding.own_data(strategy, dataset)
     if own is not None or not tf.compat.v1.executing_eagerly_outside_functions():
         return from_function(strategy, lambda _: _local_pieces(strategy, dataset, own), options)
-    if _goes_to_gpus(ops, options):
+    if _goes_to_gpus(group, options):
         ahead = options.experimental_per_replica_buffer_size
-        return UnstagingDataset(share_staged_batches(ops, dataset, ahead), ops.devices)
-    return share_batches(ops, dataset, options.experimental_fetch_to_device)
+        return UnstagingDataset(share_staged_batches(group, dataset, ahead), group.devices)
+    return share_batches(group, dataset, options.experimental_fetch_to_device)
 
 
 def from_function(
@@ -45,8 +45,8 @@ def from_function(
     workers, contexts = _pipelines(strategy, options or tf.distribute.InputOptions())
     if not tf.compat.v1.executing_eagerly_outside_functions():
         return _OwnDatasetsV1(workers, strategy, contexts, dataset_fn, options)
-    ops = strategy.extended.cross_device_ops
-    if not _goes_to_gpus(ops, options or tf.distribute.InputOptions()):
+    group = strategy.extended.visible_group
+    if not _goes_to_gpus(group, options or tf.distribute.InputOptions()):
         return _OwnDatasets(workers, strategy, contexts, dataset_fn, options)
     fed = {each: workers.compute_devices_for_worker(i) for i, each in enumerate(contexts)}
 
@@ -55,7 +55,9 @@ def from_function(
 
     hosts = zip(workers.worker_devices, fed.values(), strict=True)
     on_host = _tf.input_lib.InputWorkers([(host, (host,) * len(each)) for host, each in hosts])
-    return UnstagingDataset(_OwnDatasets(on_host, strategy, contexts, staged, options), ops.devices)
+    return UnstagingDataset(
+        _OwnDatasets(on_host, strategy, contexts, staged, options), group.devices
+    )
 
 
 def v1_iterator(strategy: Any, input_fn: _DatasetFunction) -> tf.distribute.DistributedIterator:
@@ -85,24 +87,24 @@ class _OwnDatasetsV1(_tf.input_lib_v1.DistributedDatasetsFromFunctionV1):
         return self._make_initializable_iterator()
 
 
-def _goes_to_gpus(ops: CollectiveCrossDeviceOps, options: tf.distribute.InputOptions) -> bool:
-    return options.experimental_fetch_to_device and any(map(is_gpu, ops.devices))
+def _goes_to_gpus(group: Group, options: tf.distribute.InputOptions) -> bool:
+    return options.experimental_fetch_to_device and any(map(is_gpu, group.devices))
 
 
 def _local_pieces(
     strategy: Any, dataset: tf.data.Dataset, own: tf.data.Dataset | None
 ) -> tf.data.Dataset:
-    ops = strategy.extended.cross_device_ops
+    group = strategy.extended.visible_group
     if own is not None:
-        return sharding.all_pieces(own, ops.first_replica, ops.num_replicas)
-    return sharding.pieces(dataset, [each.rank for each in ops.launchers], ops.num_replicas)
+        return sharding.all_pieces(own, group.rank, group.size)
+    return sharding.pieces(dataset, [each.rank for each in group.launchers], group.size)
 
 
 def _pipelines(
     strategy: Any, options: tf.distribute.InputOptions
 ) -> tuple[_tf.input_lib.InputWorkers, list[tf.distribute.InputContext]]:
-    ops = strategy.extended.cross_device_ops
-    host = _tf.device_util.get_host_for_device(ops.devices[0])
+    group = strategy.extended.visible_group
+    host = _tf.device_util.get_host_for_device(group.devices[0])
     on_device, to_device = (
         options.experimental_place_dataset_on_device,
         options.experimental_fetch_to_device,
@@ -114,10 +116,10 @@ def _pipelines(
             "experimental_fetch_to_device=False."
         )
     if per_replica:
-        feeds = [(device if on_device else host, (device,)) for device in ops.devices]
-        count, numbers = ops.num_replicas, [launcher.rank for launcher in ops.launchers]
+        feeds = [(device if on_device else host, (device,)) for device in group.devices]
+        count, numbers = group.size, [launcher.rank for launcher in group.launchers]
     else:
-        feeds = [(host, ops.devices if to_device else (host,) * len(ops.devices))]
-        count, numbers = ops.num_workers, [strategy.rank]
-    contexts = [tf.distribute.InputContext(count, number, ops.num_replicas) for number in numbers]
+        feeds = [(host, group.devices if to_device else (host,) * len(group.devices))]
+        count, numbers = group.num_workers, [strategy.rank]
+    contexts = [tf.distribute.InputContext(count, number, group.size) for number in numbers]
     return _tf.input_lib.InputWorkers(feeds), contexts

@@ -10,7 +10,8 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.workers import exchange_now
 from collective_strategy.distribute.input import joining
 from collective_strategy.distribute.input.shared_batches import SharedBatchIterator, share_one_batch
 from collective_strategy.distribute.input.splitting import count_rows, split_batch
@@ -95,9 +96,7 @@ class GlobalBatch:
         return rows + _components([self.whole[i] for i, s in enumerate(self._shapes) if not s])
 
 
-def read_batch(
-    ops: CollectiveCrossDeviceOps, iterator: Iterator[Nest], note: bytes = b""
-) -> GlobalBatch | None:
+def read_batch(group: Group, iterator: Iterator[Nest], note: bytes = b"") -> GlobalBatch | None:
     """Returns None at the end. The iterator may be a distributed one, or give whole batches.
 
     `note` reaches all workers along with the batch. It must have no line break.
@@ -111,11 +110,11 @@ def read_batch(
             isinstance(leaf, tf.distribute.DistributedValues) for leaf in tf.nest.flatten(batch)
         )
         if is_per_replica:
-            return _from_own_rows(ops, batch, note)
+            return _from_own_rows(group, batch, note)
         with tf.device(HOST):
             tensors = tf.nest.map_structure(_as_leaf, batch)
         # tf.data would take a list for one tensor.
-        element = share_one_batch(ops, tuple(tf.nest.flatten(tensors))).read(note)
+        element = share_one_batch(group, tuple(tf.nest.flatten(tensors))).read(note)
         assert element
         parts = [tf.nest.pack_sequence_as(batch, each) for each in (*element.rows, element.batch)]
         element = element._replace(rows=tuple(parts[:-1]), batch=parts[-1])
@@ -123,42 +122,42 @@ def read_batch(
         return None
     own = [
         rows.open_on(device) if isinstance(rows, Staged) else rows
-        for rows, device in zip(element.rows, ops.devices, strict=True)
+        for rows, device in zip(element.rows, group.devices, strict=True)
     ]
-    result = _from_whole(ops, own, element.batch)
+    result = _from_whole(group, own, element.batch)
     result.notes = element.notes
     return result
 
 
-def _from_whole(ops: CollectiveCrossDeviceOps, own: Sequence[Nest], batch: Nest) -> GlobalBatch:
+def _from_whole(group: Group, own: Sequence[Nest], batch: Nest) -> GlobalBatch:
     leaves = _leaves(batch)
     shapes = [tuple(leaf.shape) if isinstance(leaf, tf.Tensor) else () for leaf in leaves]
     lengths = collections.Counter(shape[0] for shape in shapes if shape)
     total = lengths.most_common(1)[0][0] if lengths else 0
     if not lengths and not all(isinstance(leaf, tf.Tensor) for leaf in leaves):
         total = int(count_rows(leaves))
-    each, remainder = divmod(total, ops.num_replicas)
-    counts = [each + (rank < remainder) for rank in range(ops.num_replicas)]
+    each, remainder = divmod(total, group.size)
+    counts = [each + (rank < remainder) for rank in range(group.size)]
     of_rows = [shape if shape[:1] == (total,) else None for shape in shapes]
     return GlobalBatch(own, counts, of_rows, lambda: leaves)
 
 
-def _from_own_rows(ops: CollectiveCrossDeviceOps, batch: Nest, note: bytes) -> GlobalBatch:
+def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
     """Each replica has rows that the others have not seen. The batch is all of them in turn."""
-    own = [_tf.distribute_utils.select_replica(i, batch) for i in range(len(ops.devices))]
+    own = [_tf.distribute_utils.select_replica(i, batch) for i in range(len(group.devices))]
     own = [tf.nest.map_structure(_as_leaf, each) for each in own]
     shapes = [
         [list(leaf.shape) if isinstance(leaf, tf.Tensor) else [] for leaf in _leaves(each)]
         for each in own
     ]
-    messages = ops.exchange_now(note + b"\n" + json.dumps(shapes).encode(), "the batch's shapes")
+    messages = exchange_now(group, note + b"\n" + json.dumps(shapes).encode(), "the batch's shapes")
     notes, texts = zip(*(each.split(b"\n", 1) for each in messages), strict=True)
     everyone = [each for text in texts for each in json.loads(text)]
     counts = [each[0][0] if each[0] else 0 for each in everyone]
     widths = [shape[1:] for shape in everyone[0]]
 
     def join() -> list[_Leaf]:
-        leaves, problem = joining.join_replicas(ops, list(map(_leaves, own)))
+        leaves, problem = joining.join_replicas(group, list(map(_leaves, own)))
         if problem:
             warnings.warn(problem, ParityWarning, stacklevel=1)
         return leaves
@@ -172,8 +171,8 @@ def _from_own_rows(ops: CollectiveCrossDeviceOps, batch: Nest, note: bytes) -> G
         rest = iter(join())
         whole = tf.nest.map_structure(lambda leaf: next(rest) if _is_leaf(leaf) else None, own[0])
         with tf.device(HOST):
-            rows = split_batch(whole, [each.rank for each in ops.launchers], ops.num_replicas)
-        result = _from_whole(ops, rows, whole)
+            rows = split_batch(whole, [each.rank for each in group.launchers], group.size)
+        result = _from_whole(group, rows, whole)
     result.notes = notes
     return result
 

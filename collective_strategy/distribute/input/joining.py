@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.workers import exchange_now
 from collective_strategy.distribute.input.splitting import count_rows
 from collective_strategy.distribute.input.staging import HOST, Nest
 
@@ -21,14 +22,12 @@ _NOT_ROWS = (
 )
 
 
-def join_replicas(
-    ops: CollectiveCrossDeviceOps, own: Sequence[Sequence[Nest]]
-) -> tuple[list[Nest], str | None]:
+def join_replicas(group: Group, own: Sequence[Sequence[Nest]]) -> tuple[list[Nest], str | None]:
     """From each local replica's leaves, the whole batch's, and what was amiss with them if any."""
     with tf.device(HOST):
         parts = [tf.io.serialize_tensor(each) for each in tf.nest.flatten(own, True)]
         message = tf.io.serialize_tensor(tf.reshape(tf.stack(parts), [len(own), -1]))
-        received = ops.exchange_now(message.numpy(), "the replicas' rows")
+        received = exchange_now(group, message.numpy(), "the replicas' rows")
         dtypes = [each.dtype for each in tf.nest.flatten(own[0], True)]
         specs = [_loosened(tf.type_spec_from_value(leaf)) for leaf in own[0]]
         everyone = [

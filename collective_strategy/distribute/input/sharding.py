@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute.input.splitting import count_rows, split_batch
 
 Policy: TypeAlias = tf.data.experimental.AutoShardPolicy
@@ -22,8 +23,8 @@ def with_policy(dataset: tf.data.Dataset, policy: Policy) -> tf.data.Dataset:
 
 def own_data(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
     """The batches that this worker alone reads, or None if all workers share every batch."""
-    ops = strategy.extended.cross_device_ops
-    policy = policy_of(dataset) if ops.num_workers > 1 else Policy.DATA
+    group = strategy.extended.visible_group
+    policy = policy_of(dataset) if group.num_workers > 1 else Policy.DATA
     if policy == Policy.DATA:
         return None
     if policy == Policy.OFF:
@@ -37,7 +38,7 @@ def own_data(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
         has_files = bool(iter(shard).get_next_as_optional().has_value())
     except (tf.errors.NotFoundError, tf.errors.InvalidArgumentError):
         has_files = False
-    return shard if all(ops.from_each_worker(has_files, "sharding by file")) else None
+    return shard if all(from_each_worker(group, has_files, "sharding by file")) else None
 
 
 def _shard(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset:

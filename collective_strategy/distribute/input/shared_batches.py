@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.cross_device import CollectiveCrossDeviceOps
+from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.cross_device.workers import exchange, exchange_now, from_first_worker
 from collective_strategy.distribute.input import per_replica
 from collective_strategy.distribute.input.disposal import dispose
 from collective_strategy.distribute.input.sharding import whole
@@ -30,9 +31,7 @@ _DIFFERENT_BATCHES = (
 )
 
 # Type specs can hold only plain values, so they refer to their strategy by number.
-_ops_by_id: "weakref.WeakValueDictionary[int, CollectiveCrossDeviceOps]" = (
-    weakref.WeakValueDictionary()
-)
+_groups_by_id: "weakref.WeakValueDictionary[int, Group]" = weakref.WeakValueDictionary()
 
 
 class Element(NamedTuple):
@@ -41,51 +40,47 @@ class Element(NamedTuple):
     notes: Sequence[bytes]  # One from each worker.
 
 
-def share_batches(
-    ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset, to_device: bool
-) -> "SharedBatches":
+def share_batches(group: Group, dataset: tf.data.Dataset, to_device: bool) -> "SharedBatches":
     with tf.device(HOST):
-        return SharedBatches(ops, _prepare_all(ops, dataset).prefetch(1), to_device)
+        return SharedBatches(group, _prepare_all(group, dataset).prefetch(1), to_device)
 
 
-def share_staged_batches(
-    ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset, ahead: int
-) -> "SharedBatches":
+def share_staged_batches(group: Group, dataset: tf.data.Dataset, ahead: int) -> "SharedBatches":
     """Gives each replica's rows as a `Staged`, and has `ahead` batches waiting on the GPUs."""
 
     def stage_own(own: tuple[Nest, ...], *rest: Nest) -> tuple[Nest, ...]:
-        return tuple(map(stage, own, ops.devices)), *rest
+        return tuple(map(stage, own, group.devices)), *rest
 
     with tf.device(HOST):
-        staged = _prepare_all(ops, dataset).map(stage_own, synchronous=True)
-        return SharedBatches(ops, staged.prefetch(ahead), to_device=False)
+        staged = _prepare_all(group, dataset).map(stage_own, synchronous=True)
+        return SharedBatches(group, staged.prefetch(ahead), to_device=False)
 
 
-def share_one_batch(ops: CollectiveCrossDeviceOps, batch: Nest) -> "SharedBatchIterator":
+def share_one_batch(group: Group, batch: Nest) -> "SharedBatchIterator":
     """The same for a single eager batch, without the cost of making a dataset."""
     with tf.device(HOST):
-        element = tf.experimental.Optional.from_value(_prepare(ops, batch))
+        element = tf.experimental.Optional.from_value(_prepare(group, batch))
     source = types.SimpleNamespace(
         element_spec=element.element_spec, get_next_as_optional=lambda: element
     )
-    return SharedBatchIterator(ops, source, to_device=False)
+    return SharedBatchIterator(group, source, to_device=False)
 
 
-def _prepare_all(ops: CollectiveCrossDeviceOps, dataset: tf.data.Dataset) -> tf.data.Dataset:
-    _ops_by_id[id(ops)] = ops
-    return dataset.map(lambda *arguments: _prepare(ops, whole(dataset, arguments)))
+def _prepare_all(group: Group, dataset: tf.data.Dataset) -> tf.data.Dataset:
+    _groups_by_id[id(group)] = group
+    return dataset.map(lambda *arguments: _prepare(group, whole(dataset, arguments)))
 
 
-def _prepare(ops: CollectiveCrossDeviceOps, batch: Any) -> tuple[Any, ...]:
-    own = _own_rows(ops, batch)
-    return (own, batch) if ops.num_workers == 1 else (own, batch, _fingerprint(batch))
+def _prepare(group: Group, batch: Any) -> tuple[Any, ...]:
+    own = _own_rows(group, batch)
+    return (own, batch) if group.num_workers == 1 else (own, batch, _fingerprint(batch))
 
 
 class _Spec(tf.TypeSpec):
     def __init__(
-        self, is_iterator: bool, ops_id: int, source: tf.TypeSpec, to_device: bool
+        self, is_iterator: bool, group_id: int, source: tf.TypeSpec, to_device: bool
     ) -> None:
-        self._parts = (is_iterator, ops_id, source, to_device)
+        self._parts = (is_iterator, group_id, source, to_device)
 
     @property
     def value_type(self) -> type:
@@ -102,29 +97,29 @@ class _Spec(tf.TypeSpec):
         return value._source
 
     def _from_components(self, source: Any) -> Any:
-        return self.value_type(_ops_by_id[self._parts[1]], source, self._parts[3])
+        return self.value_type(_groups_by_id[self._parts[1]], source, self._parts[3])
 
 
 class _OverSource(tf.__internal__.CompositeTensor):
     """What the dataset and its iterator share. `source` is a tf.data dataset or iterator of
     this worker's rows, the whole batch, and with several workers its fingerprint."""
 
-    def __init__(self, ops: CollectiveCrossDeviceOps, source: Any, to_device: bool) -> None:
-        self._ops = ops
+    def __init__(self, group: Group, source: Any, to_device: bool) -> None:
+        self._group = group
         self._source = source
         self._to_device = to_device
 
     @property
     def element_spec(self) -> Any:
         specs = self._source.element_spec[0]
-        if self._ops.num_replicas == 1:
+        if self._group.size == 1:
             return specs[0]
         return per_replica.specs(specs)
 
     @property
     def _type_spec(self) -> _Spec:
         is_iterator = isinstance(self, SharedBatchIterator)
-        return _Spec(is_iterator, id(self._ops), self._source._type_spec, self._to_device)
+        return _Spec(is_iterator, id(self._group), self._source._type_spec, self._to_device)
 
 
 # Keras recognises a distributed dataset by this base class.
@@ -133,7 +128,7 @@ class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
 
     def __iter__(self) -> "SharedBatchIterator":
         with tf.device(HOST):
-            iterator = SharedBatchIterator(self._ops, iter(self._source), self._to_device)
+            iterator = SharedBatchIterator(self._group, iter(self._source), self._to_device)
             if tf.executing_eagerly():
                 iterator.unread = self.own_length or int(self._source.cardinality())
         return iterator
@@ -143,7 +138,7 @@ class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
         """Rank 0's number of batches. With several workers, reading it is a collective."""
         if not tf.executing_eagerly():
             return tf.data.UNKNOWN_CARDINALITY
-        return int(self._ops.from_first_worker(self._source.cardinality(), "dataset length")[0])
+        return int(from_first_worker(self._group, self._source.cardinality(), "dataset length")[0])
 
 
 class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
@@ -166,7 +161,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         _require_outside_replica()
         if tf.executing_eagerly():
             return self.distribute((self.read() or _out_of_range()).rows)
-        if self._ops.num_workers == 1:
+        if self._group.num_workers == 1:
             return self.distribute(self._source.get_next()[0])
         element = self.get_next_as_optional()
         with tf.device(HOST):
@@ -178,7 +173,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         _require_outside_replica()
         with tf.device(HOST):
             own = self._source.get_next_as_optional()
-            if self._ops.num_workers == 1:
+            if self._group.num_workers == 1:
                 has_value, rows = own.has_value(), lambda: own.get_value()[0]
             else:
                 has_value, rows = self._agree(own)
@@ -195,10 +190,10 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
             own = self._source.get_next_as_optional()
             element = self._open(own) if own.has_value() else None
         self.unread = self.unread - (self.unread > 0) if element else 0
-        if self._ops.num_workers == 1:
+        if self._group.num_workers == 1:
             return Element(element[0], element[1], [note]) if element else None
         mark = element[-1].numpy() if element else _END
-        messages = self._ops.exchange_now(mark + note, _NEXT_BATCH)
+        messages = exchange_now(self._group, mark + note, _NEXT_BATCH)
         marks = [each[: len(_END)] for each in messages]
         if marks[0] == _END:
             return None
@@ -227,7 +222,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
     def _agree(self, own: tf.experimental.Optional) -> tuple[tf.Tensor, Any]:
         """Returns whether rank 0 has a batch, and a function for this worker's rows of it."""
         mark = tf.cond(own.has_value(), lambda: own.get_value()[2], lambda: tf.constant(_END))
-        marks = self._ops.exchange(mark, _NEXT_BATCH)
+        marks = exchange(self._group, mark, _NEXT_BATCH)
         same = tf.reduce_all(tf.equal(marks, marks[0]) | tf.equal(marks, ""))
 
         def rows() -> Any:
@@ -239,16 +234,18 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         """This worker's rows of rank 0's batch, and that batch."""
         own_specs, batch_spec, _ = self._source.element_spec
         message = tf.constant("")
-        if self._ops.first_replica == 0:
+        if self._group.rank == 0:
             parts = tf.nest.flatten(own.get_value()[1], expand_composites=True)
             serialized = [tf.io.serialize_tensor(part) for part in parts if part is not None]
             message = tf.io.serialize_tensor(tf.stack(serialized))
             message = tf.raw_ops.Print(
                 input=message, data=[tf.zeros([0])], message=_DIFFERENT_BATCHES, first_n=1
             )
-        received = tf.io.parse_tensor(self._ops.exchange(message, "rank 0's batch")[0], tf.string)
+        received = tf.io.parse_tensor(
+            exchange(self._group, message, "rank 0's batch")[0], tf.string
+        )
         is_staged = isinstance(own_specs[0], StagedSpec)
-        if is_staged and self._ops.first_replica == 0:  # Its rows are on their GPUs already.
+        if is_staged and self._group.rank == 0:  # Its rows are on their GPUs already.
             with tf.control_dependencies([received]):
                 rows, batch, _ = own.get_value()
                 return tf.nest.map_structure(tf.identity, rows), batch
@@ -258,19 +255,19 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
             for index, spec in enumerate(specs)
         ]
         batch = tf.nest.pack_sequence_as(batch_spec, parts, expand_composites=True)
-        rows = _own_rows(self._ops, batch)
-        return tuple(map(stage, rows, self._ops.devices)) if is_staged else rows, batch
+        rows = _own_rows(self._group, batch)
+        return tuple(map(stage, rows, self._group.devices)) if is_staged else rows, batch
 
     def distribute(self, rows: tuple[Any, ...]) -> Any:
         if self._to_device:
-            rows = tuple(map(_move, rows, self._ops.devices))
-        if self._ops.num_replicas == 1:
+            rows = tuple(map(_move, rows, self._group.devices))
+        if self._group.size == 1:
             return rows[0]
         return per_replica.values(rows)
 
 
-def _own_rows(ops: CollectiveCrossDeviceOps, batch: Any) -> tuple[Any, ...]:
-    return split_batch(batch, [launcher.rank for launcher in ops.launchers], ops.num_replicas)
+def _own_rows(group: Group, batch: Any) -> tuple[Any, ...]:
+    return split_batch(batch, [launcher.rank for launcher in group.launchers], group.size)
 
 
 def _move(rows: Any, device: str) -> Any:

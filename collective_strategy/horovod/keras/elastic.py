@@ -4,9 +4,8 @@ import sys
 import weakref
 from typing import Any
 
-import keras
-
-from collective_strategy.compat.patching import Hook, Original, install
+from collective_strategy.compat.patches import Occasion
+from collective_strategy.compat.patching import Original, install
 from collective_strategy.horovod.elastic import HostsUpdatedInterrupt, TensorFlowKerasState, run
 from collective_strategy.horovod.keras.callbacks import Callback
 from collective_strategy.keras.recovery.resuming import skip_steps
@@ -83,8 +82,7 @@ class UpdateBatchStateCallback(_Updater):
         super().__init__(state)
         # `batch` is 0 both before and after the first one.
         state._batches_done = state._saved_state.setdefault("_batches_done", 0)
-        if keras.backend.backend() == "tensorflow":
-            install((_HOOK,))
+        install(Occasion.HOROVOD_ELASTIC)
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
@@ -116,14 +114,7 @@ class UpdateEpochStateCallback(_Updater):
         self.state.epoch = (self._offset or 0) + epoch + 1
 
 
-def _note_epochs(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+def note_epochs(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("iterator") is not None:
         _epochs[model] = weakref.ref(kwargs["iterator"])
     return original(model, *args, **kwargs)
-
-
-_HOOK = Hook(
-    "keras.src.backend.tensorflow.trainer",
-    "Trainer|TensorFlowTrainer._maybe_symbolic_build",
-    _note_epochs,
-)

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy.embedding import serving
-from collective_strategy.embedding.transfer import Team
+from collective_strategy.embedding.transfer import transferring
 from collective_strategy.keras.tables.table_layers import tables_of
 
 gfile = tf.io.gfile
@@ -25,8 +25,8 @@ def export(
 
     if not tables_of(model):
         return write() if strategy.rank == 0 else None
-    with Team.working(strategy, "exporting a sharded model") as team:
-        return serving.write_with_peers(team, 0, write)
+    with transferring(strategy, "exporting a sharded model") as transfer:
+        return serving.write_with_peers(transfer, 0, write)
 
 
 def _checked(assets: Mapping[Any, Any]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.embedding import serving
-from collective_strategy.embedding.transfer import Team
+from collective_strategy.embedding.transfer import transferring
 from collective_strategy.keras.context import any_strategy_of
 from collective_strategy.keras.tables.table_layers import tables_of
 
@@ -26,14 +26,14 @@ def save_atomically(
     tables = tables_of(model)
     if not tables or serving.is_served():
         return write()
-    with Team.working(tables[0].distribute_strategy, "saving a sharded model") as team:
+    with transferring(tables[0].distribute_strategy, "saving a sharded model") as transfer:
         if not is_local(filepath):
             raise ValueError(
                 f"Keras would hold whole tables in memory to write {filepath!r}. Save a sharded "
                 "model to a local path, or use tf.train.Checkpoint or strategy.export."
             )
-        for writer, *_ in serving.workers_by_path(team, filepath):
-            serving.write_with_peers(team, writer, write)
+        for writer, *_ in serving.workers_by_path(transfer, filepath):
+            serving.write_with_peers(transfer, writer, write)
     return None
 
 

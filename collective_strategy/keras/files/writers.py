@@ -5,12 +5,13 @@ different callbacks: often only the chief has those that write files.
 """
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from collective_strategy.compat.patching import Original
+from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.keras.context import strategy_of
 from collective_strategy.keras.fit import sync_points
 from collective_strategy.keras.tables.table_layers import is_sharded
@@ -24,17 +25,16 @@ _PATHS = {
 }
 
 
-def _asker(model: Any) -> Callable[[Any, str], list[Any]] | None:
-    """A function that gives each worker's value to all, if the model is on several workers."""
+def _group_of(model: keras.Model | None) -> Group | None:
+    """Returns the model's group, if it is on several workers."""
     strategy = strategy_of(model)
-    several = strategy and strategy.num_workers > 1
-    return strategy.extended.cross_device_ops.from_each_worker if several else None
+    return strategy.group if strategy and strategy.num_workers > 1 else None
 
 
 def silence_progress_bar(original: Original, callback: Any, model: Any) -> None:
     """All workers have the same logs, so only rank 0 shows them."""
     original(callback, model)
-    if _asker(model) and model.distribute_strategy.rank != 0:
+    if _group_of(model) and model.distribute_strategy.rank != 0:
         set_params = callback.set_params
         callback.set_params = lambda params: set_params({**params, "verbose": 0})
         callback.verbose = 0
@@ -42,7 +42,7 @@ def silence_progress_bar(original: Original, callback: Any, model: Any) -> None:
 
 def assign_writers(
     original: Original,
-    group: Any,
+    callback_list: Any,
     callbacks: Any = None,
     add_history: bool = False,
     add_progbar: bool = False,
@@ -51,10 +51,10 @@ def assign_writers(
 ) -> None:
     """Of the workers that name a path, only the first keeps its callback. Saving a sharded model
     takes them all."""
-    if ask := _asker(model):
+    if group := _group_of(model):
         given = keras.tree.flatten(callbacks) if callbacks else []
         targets = [_target(callback) for callback in given]
-        everyone, callbacks = ask(targets, "the callbacks' paths"), []
+        everyone, callbacks = from_each_worker(group, targets, "the callbacks' paths"), []
         savers = _SAVERS if is_sharded(model) else ()
         _require_on_all(savers, everyone)
         for callback, target in zip(given, targets, strict=True):
@@ -63,7 +63,7 @@ def assign_writers(
                 callbacks.append(callback)
             if len(namers) == len(everyone):  # The next callback may read the file.
                 callbacks.append(_WaitForWriter())
-    original(group, callbacks, add_history, add_progbar, model, **params)
+    original(callback_list, callbacks, add_history, add_progbar, model, **params)
 
 
 def _require_on_all(kinds: tuple[type, ...], targets: list[list[str | None]]) -> None:
@@ -87,4 +87,6 @@ def _target(callback: Any) -> str | None:
 
 class _WaitForWriter(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        sync_points.wait_for_all(self.model.distribute_strategy)
+        sync_points.SyncPoint(self.model.distribute_strategy.group, "on_epoch_end").wait_for_all(
+            None
+        )

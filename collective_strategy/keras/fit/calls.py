@@ -4,21 +4,20 @@ import contextlib
 import contextvars
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import keras
 import tensorflow as tf
 
-from collective_strategy.compat.patching import Original
-from collective_strategy.distribute.input.staging import Nest
+from collective_strategy.context_variables import setting
+from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.keras.context import strategy_of
-from collective_strategy.keras.fit import adoption, differences, sync_points
+from collective_strategy.keras.fit import adoption, differences, mismatches, sync_points
 from collective_strategy.keras.fit.state import ModelState
 from collective_strategy.keras.tables.table_layers import is_sharded
 from collective_strategy.logs import ParityWarning
 
-METHODS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch")
-_TRAINING = ("fit", "train_on_batch")
+TRAINING = ("fit", "train_on_batch")
 _FUNCTIONS = {"train": "train_function", "test": "test_function", "predict": "predict_function"}
 # It names no device, but a tf.function that is called under it gets a trace of its own.
 _ALONE_MARKER = "/task:0"
@@ -29,36 +28,49 @@ predicting: contextvars.ContextVar[keras.Model | None] = contextvars.ContextVar(
 )
 
 
-def prepare(name: str, original: Original, model: keras.Model, *args: Nest, **kwargs: Nest) -> Nest:
-    if name in _TRAINING and model._distribute_strategy is None:
-        _adopt_or_warn(model)
+@contextlib.contextmanager
+def prepared(
+    model: keras.Model,
+    name: str,
+    arguments: Callable[[], Mapping[str, object]],
+    is_validation: bool,
+) -> Iterator[None]:
+    """Runs the block, which is Keras's method `name`, with all workers or else alone.
+
+    Args:
+        arguments: Returns those of the call, by name.
+        is_validation: Whether `fit` makes the call, and so has prepared for it.
+    """
     strategy = strategy_of(model)
     with contextlib.ExitStack() as stack:
-        stack.callback(predicting.reset, predicting.set(model if name == "predict" else None))
-        if strategy and not kwargs.get("_use_cached_eval_dataset"):  # That is `fit`'s validation.
+        stack.enter_context(setting(predicting, model if name == "predict" else None))
+        if strategy and not is_validation:
             if not stack.enter_context(sync_points.entering_call(model, name)):
                 stack.enter_context(_alone(model, name))
             elif name.endswith("_on_batch"):
                 if getattr(model, _FUNCTIONS[name.partition("_")[0]]) is None:
                     adoption.adopt_model(strategy, model)
             else:
+                if strategy.num_workers > 1:
+                    stack.enter_context(mismatches.explained(strategy.group, name, arguments()))
                 stack.enter_context(_together(model, name))
-        return original(model, *args, **kwargs)
+        yield
 
 
 @contextlib.contextmanager
 def _together(model: keras.Model, name: str) -> Iterator[None]:
+    """Compares the workers' models before the block, and their variables after it."""
     strategy, state = model.distribute_strategy, ModelState.of(model)
     adoption.adopt_model(strategy, model)
     if strategy.num_workers == 1:
         yield
         return
-    differences.require_same_setup(model, is_training=name in _TRAINING)
+    differences.require_same_setup(model, is_training=name in TRAINING)
     state.is_doubted = True
     with state.watching_functions():
         yield
     # The last callbacks may have written, as EarlyStopping does.
-    if any(strategy.extended.job_ops.from_each_worker(state.is_doubted, f"the end of {name}")):
+    if any(from_each_worker(strategy.group, state.is_doubted, f"the return from `{name}`")):
         state.compare()
 
 
@@ -74,8 +86,9 @@ def _alone(model: keras.Model, name: str) -> Iterator[None]:
         yield
 
 
-def _adopt_or_warn(model: keras.Model) -> None:
-    if not strategies:
+def adopt_or_warn(model: keras.Model) -> None:
+    """Gives a model from outside any scope the strategy of its parts, or warns that it has none."""
+    if model._distribute_strategy is not None or not strategies:
         return
     strategy = strategy_of(model) or adoption.strategy_of_parts(model)
     if strategy:

@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Iterator
 
 import keras
-import tensorflow as tf
 
 from collective_strategy.compat.patching import Original
-from collective_strategy.distribute.variables import as_model_mismatch
+from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.errors import disagreement
 from collective_strategy.keras.fit.adoption import optimizers_of
 
 _Setting = tuple[str, object]  # What it is, and its value.
@@ -82,16 +82,14 @@ def _flattened(config: object, owner: str) -> Iterator[_Setting]:
 
 
 def _require_same(model: keras.Model, settings: list[_Setting]) -> None:
-    ops = model.distribute_strategy.extended.cross_device_ops
-    try:
-        first, *others = ops.from_each_worker(settings, "the model's settings")
-    except tf.errors.InvalidArgumentError as error:
-        raise as_model_mismatch(error) from None
+    group = model.distribute_strategy.group
+    first, *others = from_each_worker(group, settings, "the model's settings")
     for rank, theirs in enumerate(others, 1):
         for ours, other in itertools.zip_longest(first, theirs, fillvalue=["", "missing"]):
             if ours[1] != other[1]:
-                raise ValueError(
+                raise disagreement(
+                    rank,
                     f"The workers' models differ: {ours[0] or other[0]} is {ours[1]} on rank 0, "
                     f"but {other[1]} on rank {rank}. All workers must set it up alike. Sort what "
-                    "comes out of a set, and adapt layers on the same data."
+                    "comes out of a set, and adapt layers on the same data.",
                 ) from None

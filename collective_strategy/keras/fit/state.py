@@ -26,15 +26,15 @@ class ModelState:
     Attributes:
         also_used: Variables that the steps use and that Keras may not know of.
         is_doubted: Whether all variables are to be compared before the next step.
-        wants_meeting: Whether this worker has news for the others, such as a wish to stop.
-        has_meeting: Whether any had, so that all meet after the step in progress.
+        wants_to_sync: Whether this worker has news for the others, such as a wish to stop.
+        must_sync: Whether any had, so that all sync after the step in progress.
         has_run_batch_callbacks: Since the last step.
         times_reseeded: How often rank 0 has called `tf.random.set_seed` between steps.
     """
 
     def __init__(self, model: keras.Model) -> None:
         self.also_used: dict[int, tf.Variable] = {}
-        self.is_doubted, self.wants_meeting, self.has_meeting = True, False, False
+        self.is_doubted, self.wants_to_sync, self.must_sync = True, False, False
         self.has_run_batch_callbacks, self.times_reseeded = False, 0
         self._generator: object = None
         self._model = weakref.proxy(model)
@@ -61,9 +61,9 @@ class ModelState:
 
     def note(self) -> bytes:
         generator = getattr(_tf.context.context(), "_rng", None)  # A new one with each seed.
-        is_reseeded = generator is not self._generator and self._extended.job_ops.first_replica == 0
-        self._generator, is_one_of_several = generator, self._extended.job_ops.num_workers > 1
-        news = [self.is_doubted, self.wants_meeting, self._written()] if is_one_of_several else []
+        is_reseeded = generator is not self._generator and self._extended.group.worker == 0
+        self._generator, is_one_of_several = generator, self._extended.group.num_workers > 1
+        news = [self.is_doubted, self.wants_to_sync, self._written()] if is_one_of_several else []
         return json.dumps([is_reseeded, *news]).encode() if is_reseeded or any(news) else b""
 
     def _written(self) -> list[int]:
@@ -88,7 +88,7 @@ class ModelState:
             reseeds, *news = zip(*map(json.loads, filter(None, notes)), strict=True)
             self.times_reseeded += any(reseeds)
             doubts, wishes, written = news or [()] * 3
-            self.has_meeting |= any(wishes)
+            self.must_sync |= any(wishes)
             if any(doubts) or any(written):
                 self.compare(None if any(doubts) else set().union(*written))
         yield
@@ -97,7 +97,7 @@ class ModelState:
     def compare(self, only: set[int] | None = None, quietly: bool = False) -> None:
         """All workers must call it. Rank 0's values win."""
         chosen = [each for i, each in enumerate(self._variables()) if only is None or i in only]
-        changed = set(map(id, drift.reconcile(self._extended.job_ops, chosen, quietly)))
+        changed = set(map(id, drift.reconcile(self._extended.group, chosen, quietly)))
         self.is_doubted &= only is not None
         for layer in self._model._flatten_layers() if changed else ():
             # Such a layer computes with tensors that it derives from its variables.

@@ -10,6 +10,7 @@ from keras.src.backend.tensorflow.trainer import concat
 
 from collective_strategy import partition
 from collective_strategy.compat.patching import Original
+from collective_strategy.cross_device.workers import from_first_worker
 from collective_strategy.distribute.input.global_batch import GlobalBatch, read_batch
 from collective_strategy.distribute.input.staging import Nest
 from collective_strategy.distribute.variables import SyncOnReadVariable
@@ -67,9 +68,9 @@ def make_predict_function(original: Original, model: keras.Model, force: bool = 
 
 
 def batches_of(model: keras.Model, source: Iterable[Nest]) -> Iterator[GlobalBatch]:
-    ops, state = model.distribute_strategy.extended.cross_device_ops, ModelState.of(model)
+    group, state = model.distribute_strategy.group, ModelState.of(model)
     iterator = iter(source)
-    while batch := read_batch(ops, iterator, state.note()):
+    while batch := read_batch(group, iterator, state.note()):
         yield batch
 
 
@@ -110,7 +111,7 @@ class _Runner:
             "With run_eagerly, every worker computes the whole batch. The result is right, but no "
             "faster than on one device."
         )
-        ops, data = self._strategy.extended.cross_device_ops, batch.packer()(batch.whole)
+        group, data = self._strategy.group, batch.packer()(batch.whole)
         for variable in self._metric_variables():
             variable.count_initial_value_once()
             variable.values[0].assign(variable.read_value())
@@ -121,7 +122,7 @@ class _Runner:
 
         def from_first(leaf: Nest) -> Nest:
             is_dense = isinstance(leaf, tf.Tensor)
-            return ops.from_first_worker(leaf, "a step's result")[0] if is_dense else leaf
+            return from_first_worker(group, leaf, "a step's result")[0] if is_dense else leaf
 
         return keras.tree.map_structure(from_first, outputs)
 

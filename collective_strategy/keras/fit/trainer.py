@@ -8,9 +8,10 @@ import keras
 import tensorflow as tf
 from keras.src.trainers.data_adapters.array_data_adapter import can_convert_arrays
 
-from collective_strategy.compat.patching import Original
+from collective_strategy.compat.patching import Original, is_patched
+from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute import drift
-from collective_strategy.distribute.extended import CollectiveExtended
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input import sharding
 from collective_strategy.distribute.input.global_batch import GlobalBatch
 from collective_strategy.distribute.input.shared_batches import SharedBatches
@@ -18,7 +19,7 @@ from collective_strategy.distribute.input.staging import HOST
 from collective_strategy.distribute.input.unstaging import on_host
 from collective_strategy.keras.context import any_strategy_of, is_collective, strategy_of
 from collective_strategy.keras.fit import adoption, calls, steps
-from collective_strategy.keras.recovery.backup import Fit
+from collective_strategy.keras.fit.progress import Fit
 
 
 def compile_in_scope(original: Original, model: Any, *args: Any, **kwargs: Any) -> None:
@@ -29,7 +30,7 @@ def compile_in_scope(original: Original, model: Any, *args: Any, **kwargs: Any) 
     given = keras.tree.flatten((args, kwargs))
     owners = [each for each in given if isinstance(each, keras.Optimizer | keras.Metric)]
     if adopted := adoption.adopt(strategy, owners):
-        drift.reconcile(strategy.extended.cross_device_ops, adopted)
+        drift.reconcile(strategy.group, adopted)
     with _scope(strategy):
         original(model, *args, **kwargs)
 
@@ -83,7 +84,7 @@ def _place_for_input(
     strategy: tf.distribute.Strategy | None, x: object
 ) -> contextlib.AbstractContextManager[None]:
     """Keras would make tensors of whole arrays on the first GPU, and tf.data fetch them back."""
-    is_ours = isinstance(getattr(strategy, "extended", None), CollectiveExtended)
+    is_ours = isinstance(strategy, GroupStrategy)
     return tf.device(HOST) if is_ours and can_convert_arrays(x) else contextlib.nullcontext()
 
 
@@ -100,14 +101,12 @@ def agree_on_epoch_length(original: Original, epochs: Any, *args: Any, **kwargs:
     if not is_collective(strategy):
         return
     model = calls.predicting.get()
-    if model is not None and hasattr(type(model).make_predict_function, "_collective_hooks"):
+    if model is not None and is_patched(type(model).make_predict_function):
         epochs._distributed_dataset = _GlobalBatches(model, epochs._distributed_dataset)
     if strategy.num_workers == 1:
         return
     length = None
     if isinstance(dataset, SharedBatches):
-        length = strategy.extended.cross_device_ops.from_each_worker(
-            epochs._num_batches, "epoch length"
-        )[0]
+        length = from_each_worker(strategy.group, epochs._num_batches, "the length of an epoch")[0]
     epochs.data_adapter = _AdapterOfLength(epochs.data_adapter, length)
     epochs._num_batches = length

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from collective_strategy import partition
 from collective_strategy.compat.patching import Original
-from collective_strategy.distribute.variables import MirroredVariable
+from collective_strategy.distribute.variables import MirroredVariable, updates_agree
 from collective_strategy.embedding import ShardedTable
 from collective_strategy.keras.context import replica_context
 
@@ -21,7 +21,7 @@ def keep_tensors_apart(original: Original, layer: Any) -> None:
     and any tensor that it stored on itself. Keras clears the losses as a model's call begins."""
     original(layer)
     if context := replica_context():
-        context.before_pause[id(layer)] = functools.partial(_save_tensors, layer)
+        context.keep_across_turns(id(layer), functools.partial(_save_tensors, layer))
 
 
 def _save_tensors(layer: Any) -> Callable[[], None]:
@@ -38,7 +38,7 @@ def _save_tensors(layer: Any) -> Callable[[], None]:
 def offset_seed(original: Original, generator: Any, *args: Any, **kwargs: Any) -> Any:
     """The state stays mirrored, so a checkpoint suits any number of replicas."""
     seed, context = original(generator, *args, **kwargs), replica_context()
-    if context and tf.is_tensor(seed) and not context.updates_agree:
+    if context and tf.is_tensor(seed) and not updates_agree():
         seed += tf.constant([context.launcher.rank * _SEED_STRIDE % 2**30, 0], seed.dtype)
     return seed
 

@@ -9,7 +9,7 @@ import h5py
 import tensorflow as tf
 
 from collective_strategy.embedding import serving
-from collective_strategy.embedding.transfer import Team
+from collective_strategy.embedding.transfer import transferring
 
 # Set on a weights file that holds no weights. Keras then fails on it where this package is absent,
 # instead of starting afresh and deleting the backup at the end.
@@ -39,12 +39,12 @@ def _variables(model: Any) -> list[Any]:
 
 def save(callback: Any, note: Any) -> None:
     model, folder = callback.model, os.fsdecode(callback.backup_dir)
-    with Team.working(model.distribute_strategy, "making a backup") as team:
+    with transferring(model.distribute_strategy, "making a backup") as transfer:
         checkpoint = _checkpoint(model, _Note({**note, "variables": len(_variables(model))}))
         manager = tf.train.CheckpointManager(checkpoint, folder, 1 + callback.double_checkpoint)
         numbers = [int(path.rpartition("-")[2]) for path in manager.checkpoints]
-        manager.save(max(team.ask(max(numbers, default=0))) + 1)
-        if team.rank in [ranks[0] for ranks in serving.workers_by_path(team, folder)]:
+        manager.save(max(transfer.check_in(max(numbers, default=0))) + 1)
+        if transfer.rank in [ranks[0] for ranks in serving.workers_by_path(transfer, folder)]:
             _mark(callback._weights_path)
 
 

@@ -14,6 +14,7 @@ import keras
 import tensorflow as tf
 
 from collective_strategy.compat.patching import Original
+from collective_strategy.context_variables import setting
 from collective_strategy.embedding import penalties, routing
 from collective_strategy.embedding.lookups import table_of
 from collective_strategy.embedding.table import (
@@ -21,8 +22,9 @@ from collective_strategy.embedding.table import (
     ShardedTable,
     flatten_slices,
     seen_as,
-    setting,
 )
+from collective_strategy.gradients.codec import merge_repeated_rows
+from collective_strategy.gradients.reduce import are_finite_everywhere
 from collective_strategy.keras.tables.row_sums import crosses_rows, watching_ops
 
 _WINDOW_BYTES = 4 << 20
@@ -49,6 +51,10 @@ class Update:
 
 
 _current: contextvars.ContextVar[Any] = contextvars.ContextVar("update", default=None)
+# While an optimizer's rule runs: the sum of each id's rows, and the sum of their squares.
+_merged: contextvars.ContextVar[tuple[tf.Tensor, tf.Tensor] | None] = contextvars.ContextVar(
+    "merged", default=None
+)
 
 
 @contextlib.contextmanager
@@ -77,10 +83,8 @@ def merge_where_due(original: Original, optimizer: Any, grads: Any, variables: A
                 rows, [values] = _deliver(
                     update, table, update.ids[id(table)], [grads[index]], True
                 )
-                update.ids[id(table)], places = tf.unique(rows)
-                grads[index] = tf.math.unsorted_segment_sum(
-                    values, places, tf.size(update.ids[id(table)])
-                )
+                merged = merge_repeated_rows(tf.IndexedSlices(values, rows))
+                update.ids[id(table)], grads[index] = merged.indices, merged.values
                 update.delivered.add(id(table))
     original(optimizer, grads, variables)
 
@@ -127,7 +131,7 @@ def finite_everywhere(original: Original, optimizer: Any, grads: Any) -> Any:
     finite, update = original(optimizer, grads), _current.get()
     if not update:
         return finite
-    return tf.equal(update.context.all_reduce("SUM", tf.cast(~finite, tf.float32)), 0)
+    return are_finite_everywhere(update.context.group, finite)
 
 
 def decay_by_windows(original: Original, optimizer: Any, variables: Any) -> None:
@@ -172,8 +176,8 @@ def _update_table(
 
         def step_on(places: tf.Tensor, count: Any) -> None:
             total, *squares = (tf.math.unsorted_segment_sum(x, places, count) for x in received)
-            total._sum_of_squares = squares[0] if squares else None
-            step(total)
+            with setting(_merged, (total, squares[0]) if squares else None):
+                step(total)
 
         if _leaves_other_rows_alone(optimizer, rule):
             touched, places = tf.unique(rows)
@@ -187,8 +191,9 @@ def _update_table(
 
 
 def square(original: Original, x: Any) -> Any:
-    squares = getattr(x, "_sum_of_squares", None)
-    return original(x) if squares is None else squares
+    """Squares a merged gradient as one device would: each of its rows before they were added."""
+    merged = _merged.get()
+    return merged[1] if merged and x is merged[0] else original(x)
 
 
 def _leaves_other_rows_alone(optimizer: Any, rule: Any) -> bool:

@@ -70,7 +70,7 @@ def first_op():
 
 
 def count_replicas(strategy):
-    assert strategy.extended.cross_device_ops.transport == "nccl"
+    assert strategy.group.transport == "nccl"
     return int(strategy.reduce("SUM", strategy.run(lambda: tf.ones([])), None))
 
 

@@ -1,64 +1,49 @@
-"""Makes sparse updates round alike on every GPU.
+"""Makes sparse updates round alike on every replica, so that a variable's copies do not drift.
 
-GPU kernels combine a repeated row's updates with atomics, in no set order, so replicas that apply
-the same update drift apart. Here each row's updates are first combined by a segment reduction that
-has a fixed order, and the scatter then meets every row once.
+TensorFlow's kernels combine a repeated row's updates in no set order. On a CPU, our own kernels
+take their place (native/tensorflow/ordered_scatter.cc). On a GPU, each row's updates are first
+combined by a segment reduction that has a fixed order, so that the scatter sees every row once.
 """
 
-import functools
+import ctypes
 import inspect
 import os
-from collections.abc import Callable
 from typing import TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf, patching
+from collective_strategy.compat.patches import Occasion
+from collective_strategy.cross_device import library
 
 _Rows: TypeAlias = tuple[tf.Tensor, tf.Tensor]  # Indices, and their updates.
-
-# The ops for resource variables and for TensorFlow 1's, without the former's prefix "Resource".
-_SCATTERS = {
-    "ScatterAdd": "scatter_add",
-    "ScatterSub": "scatter_sub",
-    "ScatterMul": "scatter_mul",
-    "ScatterDiv": "scatter_div",
-    "ScatterNdAdd": "scatter_nd_add",
-    "ScatterNdSub": "scatter_nd_sub",
-}
 
 
 def order_segment_reductions() -> None:
     """Has GPUs sort before a segment reduction, which also makes a sparse gradient dense.
 
-    TensorFlow reads the variable once, for its first such kernel. CPU kernels ignore it.
+    TensorFlow reads the variable once, for its first such kernel.
     """
-    os.environ.setdefault("TF_USE_DETERMINISTIC_SEGMENT_REDUCTIONS", "1")
+    if tf.config.get_visible_devices("GPU"):
+        os.environ.setdefault("TF_USE_DETERMINISTIC_SEGMENT_REDUCTIONS", "1")
 
 
-@functools.cache
-def merge_before_scatters() -> None:
-    """Wraps each op's Python function, in all the modules that hold a copy of it."""
-    generated = (_tf.gen_resource_variable_ops, _tf.gen_state_ops)
-    public = (tf.raw_ops, tf.compat.v1.raw_ops, tf.compat.v2.raw_ops)
-    for op, function in _SCATTERS.items():
-        multiplies = op.endswith(("Mul", "Div"))
-        combine = tf.math.unsorted_segment_prod if multiplies else tf.math.unsorted_segment_sum
-        find_unique = _unique_coordinates if "Nd" in op else _unique_rows
-        replacement = functools.partial(_scatter_merged, find_unique, combine)
-        for module in (*generated, *public, _tf.resource_variable_ops):
-            for name in (op, f"Resource{op}", function, f"resource_{function}"):
-                if hasattr(module, name):
-                    patching.wrap(module, name, replacement)
+def order_scatters() -> None:
+    """Makes every variable of this process take repeated rows in a fixed order from now on."""
+    # Placement follows the CPU kernels' priority, and would draw a v1 graph's variables off a GPU.
+    if tf.config.get_visible_devices("GPU"):
+        patching.install(Occasion.GPU_SCATTERS)
+    else:
+        ctypes.CDLL(library.PATH).CollectiveStrategyOrderScatters()
 
 
-def _scatter_merged(
-    find_unique: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
-    combine: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor],
-    original: patching.Original,
-    *args: object,
-    **kwargs: object,
+def merge(
+    kind: str, original: patching.Original, /, *args: object, **kwargs: object
 ) -> tf.Tensor | tf.Operation | None:
+    """Calls a scatter, such as "scatter_nd_add", with each repeated row's updates combined."""
+    multiplies = kind.endswith(("mul", "div"))
+    combine = tf.math.unsorted_segment_prod if multiplies else tf.math.unsorted_segment_sum
+    find_unique = _unique_coordinates if "_nd_" in kind else _unique_rows
     # XLA compiles a segment reduction to a scatter as well, so merging would gain nothing.
     if not tf.executing_eagerly() and _tf.in_xla_context(tf.compat.v1.get_default_graph()):
         return original(*args, **kwargs)

@@ -1,0 +1,66 @@
+"""Makes a last backup and ends the job when any worker gets SIGTERM."""
+
+import logging
+import signal
+import threading
+import types
+from collections.abc import Sequence
+
+import keras
+
+from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.keras.fit.progress import Fit, FitListener
+
+_TERMINATED = "SIGTERM"
+_UNFIT_TO_SAVE = "swapped weights"  # SwapEMAWeights has put the averages in their place.
+
+
+def backup_callbacks(fit: Fit) -> list[keras.callbacks.BackupAndRestore]:
+    """Returns those that this worker has kept."""
+    kind = keras.callbacks.BackupAndRestore
+    return [each for each in fit.callbacks.callbacks if isinstance(each, kind)]
+
+
+class Preemption(FitListener):
+    """Puts a SIGTERM off until the end of a step, where all workers can act on it."""
+
+    _is_terminated = False
+
+    def catch_sigterm(self) -> None:
+        """Takes the signal over until `fit` ends. The program's own handler is still called."""
+        previous = signal.getsignal(signal.SIGTERM)
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if not is_main_thread or previous in (None, signal.SIG_IGN):
+            return
+
+        def note(number: int, frame: types.FrameType | None) -> None:
+            self._is_terminated = True
+            if callable(previous):
+                previous(number, frame)
+
+        signal.signal(signal.SIGTERM, note)
+        self.fit.cleanup.callback(signal.signal, signal.SIGTERM, previous)
+
+    def flags(self) -> list[str]:
+        callbacks = self.fit.callbacks.callbacks
+        is_swapped = any(getattr(each, "_ema_weights_in_model", False) for each in callbacks)
+        return [_TERMINATED] * self._is_terminated + [_UNFIT_TO_SAVE] * is_swapped
+
+    def act_on(self, flags_by_rank: Sequence[Sequence[str]]) -> None:
+        terminated = [rank for rank, flags in enumerate(flags_by_rank) if _TERMINATED in flags]
+        if not terminated or any(_UNFIT_TO_SAVE in flags for flags in flags_by_rank):
+            return
+        for callback in backup_callbacks(self.fit):
+            callback._save_model()
+        from_each_worker(self.fit.group, None, "the last backup")
+        logging.getLogger("collective_strategy").warning(
+            "rank %d got SIGTERM. The job exits, with a backup from step %d of epoch %d.",
+            terminated[0],
+            self.fit.steps,
+            self.fit.epoch + 1,
+        )
+        raise SystemExit(128 + signal.SIGTERM)
+
+    def after_fit(self) -> None:
+        if self._is_terminated and not callable(signal.getsignal(signal.SIGTERM)):
+            signal.raise_signal(signal.SIGTERM)  # It came after the last chance to agree on it.
