@@ -125,7 +125,7 @@ bool Communicator::Attempt(Call& call, const Body& body) {
     Header own = call.MakeHeader(key);
     own.device_shared = transport_->SharesDevice();
     if (!own.refused) transport_->Stage(call);
-    const Headers headers = channel.Meet(own, wait);
+    const Headers headers = channel.Handshake(own, wait);
     span.EndWait();
     const bool any_joined =
         std::any_of(headers.begin(), headers.end(), [](const Header& each) { return each.joined; });
@@ -285,7 +285,7 @@ std::unique_ptr<Communicator> Communicator::Split(int color, int key, const Call
   Run(call, [&](const Headers&, const Wait& wait) {
     Channel& channel = transport_->channel();
     const auto choices = channel.Gather(Writer().Put(color).Put(key).bytes(), wait);
-    // A rank that joins nothing still takes part in the set-up, as a group of its own.
+    // A rank with no color still takes part in the set-up, as a group of its own.
     std::vector<std::pair<int, int>> chosen;
     for (int r = 0; r < size(); ++r) {
       Reader choice(choices[r]);

@@ -65,7 +65,7 @@ class Communicator {
   // Returns every rank's bytes. They are in host memory on every transport.
   std::vector<std::string> Exchange(const std::string& bytes, const CallOptions& options = {});
 
-  // Groups the ranks by `color`, ordered by `key`. A negative color joins none, and gets null.
+  // Groups the ranks by `color`, ordered by `key`. A rank with a negative color gets null.
   std::unique_ptr<Communicator> Split(int color, int key, const CallOptions& options = {});
 
   // Returns once every rank has called it, with the last to do so. Until then this rank adds zeros
@@ -93,7 +93,7 @@ class Communicator {
   void CompareSites(const Call& call, const std::string& title, const Wait& wait);
   double TimeoutOf(const CallOptions& options) const;
   static std::string Brief(const Call& call);
-  void StandIn(const std::string& brief, CallOptions options);
+  void FillWithZeros(const std::string& brief, CallOptions options);
   [[noreturn]] void Diagnose(const Call& call, const std::vector<Header>& headers,
                              const std::string& title, const Wait& wait);
 

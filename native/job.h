@@ -28,7 +28,7 @@ class Job {
  public:
   using Cancelled = std::function<bool()>;
 
-  // Returns once every worker has joined.
+  // Returns once every worker has come to the rendezvous.
   explicit Job(const JobConfig& config, const Cancelled& cancelled = nullptr);
 
   int rank() const { return config_.rank; }

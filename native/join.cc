@@ -30,7 +30,7 @@ int Communicator::Join(const CallOptions& options) {
     });
     if (brief.empty()) return last;
     try {
-      StandIn(brief, options);
+      FillWithZeros(brief, options);
     } catch (const Error& error) {
       // A bad call is for those who made it to deal with.
       if (error.ends_group() || error.kind() == ErrorKind::kCancelled) throw;
@@ -38,7 +38,7 @@ int Communicator::Join(const CallOptions& options) {
   }
 }
 
-void Communicator::StandIn(const std::string& bytes, CallOptions options) {
+void Communicator::FillWithZeros(const std::string& bytes, CallOptions options) {
   Reader brief(bytes);
   const auto operation = brief.Get<Operation>();
   const auto dtype = brief.Get<DType>();

@@ -1,4 +1,4 @@
-// How the Coordinator decides who may join.
+// How the Coordinator decides whom to admit.
 #include "native/control/coordinator.h"
 
 namespace collective::control {

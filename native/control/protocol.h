@@ -25,13 +25,13 @@ inline constexpr int kTickMilliseconds = 100;   // Both ends look at their clock
 inline constexpr double kInquirySeconds = 0.5;  // How long the workers get to report.
 
 enum class Message : uint8_t {
-  // Joining, in this order.
+  // The rendezvous, in this order.
   kHello,      // worker: magic, version, nonce, job digest, rank, number of workers
   kChallenge,  // coordinator: nonce
   kProof,      // worker: its signature of the hello and the challenge
   kWelcome,    // coordinator: its own signature of them
   kRejected,   // coordinator: why
-  kWaiting,    // coordinator: who has not joined yet
+  kWaiting,    // coordinator: who has not come yet
   kStart,      // coordinator: the seconds of silence after which a worker is lost
   // From a worker.
   kPart,      // group id, rank in the group, group size, bytes

@@ -56,7 +56,7 @@ void Session::LeaveAll(const std::string& last_words) {
 
 Session::Session(const JobConfig& config, const Wait& wait)
     : rank_(config.rank),
-      membership_(Join(config, wait)),
+      membership_(Rendezvous(config, wait)),
       patience_{membership_.heartbeat_seconds, config.patience.warning_seconds} {
   thread_ = std::thread([this] { Listen(); });
   pthread_setname_np(thread_.native_handle(), "heartbeat");

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "native/control/join.h"
+#include "native/control/rendezvous.h"
 #include "native/core/group.h"
 
 namespace collective::control {
@@ -18,7 +18,7 @@ class Session final : public Supervisor {
   static constexpr char kFinished[] =
       "has left the job: it finished or exited, or closed its strategy";
 
-  // Returns once every worker has joined.
+  // Returns once every worker has come to the rendezvous.
   static std::shared_ptr<Session> Start(const JobConfig& config, const Wait& wait);
   // Takes this process out of all its jobs. `last_words` follow its name in the others' errors.
   static void LeaveAll(const std::string& last_words);

@@ -24,8 +24,8 @@ class Batch : public std::enable_shared_from_this<Batch> {
   // Submits a task, whose `done` is optional. Its `run` is kept until its work has ended, and so
   // may own the inputs; `result` is kept until it is taken.
   //
-  // Once a call has failed, the later ones fail without meeting the other ranks. Those may have
-  // started more or fewer.
+  // Once a call has failed, the later ones fail without a handshake with the other ranks. Those may
+  // have started more or fewer.
   void Start(CallQueue& queue, CallQueue::Task task, std::shared_ptr<void> result);
 
   // Calls back once all that were started have ended, with the first error. It may do so at once.

@@ -86,7 +86,7 @@ struct Call {
   // Fills in defaults and sets `problem`.
   void Validate(int group_size);
   Header MakeHeader(uint64_t instance_key) const;
-  // The contents of the digest in words, a fact a line, for when digests differ.
+  // The contents of the digest in words, an item a line, for when digests differ.
   std::string Describe() const;
   size_t CountBytes() const;
 };

@@ -202,7 +202,7 @@ void CallQueue::EndTurn(Task* unfinished) {
 }
 
 // A caller that gives up skips the rest of its calls. Replicas in one process give up together, but
-// other workers may have got further or less far, and their next calls would meet the wrong ones.
+// other workers may have got further or less far, and their next calls would match the wrong ones.
 void CallQueue::AbortIfGivenUp(const Task& task, const Error* error) {
   const bool gave_up = error ? error->kind() == ErrorKind::kCancelled : IsCancelled(task);
   if (gave_up && !communicator_->group().in_one_process()) {

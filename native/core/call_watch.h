@@ -5,7 +5,7 @@
 namespace collective {
 
 // Publishes a rank's position during one call, warns while the call waits, and explains a timeout.
-class CallWatch final : public Onlooker {
+class CallWatch final : public StallObserver {
  public:
   CallWatch(const Group& group, Operation operation, uint64_t instance_key)
       : group_(group), operation_(operation), instance_key_(instance_key) {

@@ -16,7 +16,7 @@ struct Member {
   std::string name;  // As messages give it: "rank 1", or "rank 1 (CPU:0)".
 };
 
-// The replicas that a communicator joins, as one of them sees it.
+// The replicas that a communicator connects, as one of them sees it.
 struct Group {
   std::string key;  // "0" for the whole job; a split appends its number and color.
   std::string id;   // Unlike the key, unique within the job.

@@ -94,12 +94,12 @@ double Span::Now() {
 }
 
 void Span::EndWait() {
-  if (recording_) met_ = Now();
+  if (recording_) handshake_end_ = Now();
 }
 
 void Span::Record(const Group& group, const Call& call, uint64_t instance_key, bool failed) const {
   if (!recording_) return;
-  const double end = Now(), met = met_ ? met_ : end;
+  const double end = Now(), waited = handshake_end_ ? handshake_end_ : end;
   const int worker = group.members[group.rank].worker;
   const std::string track = Concat(R"(,"pid":)", worker, R"(,"tid":)",
                                    1 + Digest().Add(group.id).Add(group.rank).value() % 1000000);
@@ -127,11 +127,11 @@ void Span::Record(const Group& group, const Call& call, uint64_t instance_key, b
   const std::string about = options.label.empty() ? operation : operation + ": " + options.label;
   slice(options.name.empty() ? about : options.name, start_, end);
   json << R"(,"args":{"operation":")" << operation << R"(","call":)" << instance_key
-       << R"(,"bytes":)" << call.CountBytes() << R"(,"wait_us":)" << met - start_
-       << R"(,"transfer_us":)" << end - met << (failed ? R"(,"failed":true)" : "") << "}}";
-  slice("wait", start_, met);
+       << R"(,"bytes":)" << call.CountBytes() << R"(,"wait_us":)" << waited - start_
+       << R"(,"transfer_us":)" << end - waited << (failed ? R"(,"failed":true)" : "") << "}}";
+  slice("wait", start_, waited);
   json << "}";
-  slice("transfer", met, end);
+  slice("transfer", waited, end);
   json << "}";
   group.supervisor->Trace(group, json.str());
 }

@@ -29,7 +29,7 @@ class Span {
 
   const bool recording_ = IsRecording();
   const double start_ = recording_ ? Now() : 0;
-  double met_ = 0;
+  double handshake_end_ = 0;
 };
 
 }  // namespace collective::timeline

@@ -17,7 +17,7 @@ class Channel {
   virtual ~Channel() = default;
 
   // Opens a call and returns every rank's header. No output is written before it returns.
-  virtual std::vector<Header> Meet(const Header& header, const Wait& wait) = 0;
+  virtual std::vector<Header> Handshake(const Header& header, const Wait& wait) = 0;
 
   // Within an open call, returns every rank's bytes.
   virtual std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) = 0;
@@ -57,7 +57,7 @@ class Transport {
     return std::shared_ptr<char[]>(new char[bytes]());
   }
 
-  // Comes just before Meet, so that a small tensor can travel with its header.
+  // Comes just before Handshake, so that a small tensor can travel with its header.
   virtual void Stage(const Call& /*valid_call*/) {}
 
   virtual void AllReduce(const Call& call, const Wait& wait) = 0;

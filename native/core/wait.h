@@ -37,7 +37,7 @@ class Attention {
 };
 
 // Follows the waits of one call.
-class Onlooker {
+class StallObserver {
  public:
   // The caller has been asleep on its peers for `seconds`, or with 0, is so no longer.
   virtual void OnStall(double seconds) = 0;
@@ -45,17 +45,17 @@ class Onlooker {
   virtual std::string DescribeWait(const std::string& late) = 0;
 
  protected:
-  ~Onlooker() = default;
+  ~StallObserver() = default;
 };
 
 // The limits of a blocking call: a deadline, and a way for the caller to give up.
 class Wait {
  public:
   explicit Wait(double seconds, std::function<bool()> cancelled = nullptr,
-                Onlooker* onlooker = nullptr, bool hurried = false)
+                StallObserver* observer = nullptr, bool hurried = false)
       : seconds_(seconds),
         cancelled_(std::move(cancelled)),
-        onlooker_(onlooker),
+        observer_(observer),
         hurried_(hurried) {}
 
   bool hurried() const { return hurried_; }
@@ -66,7 +66,7 @@ class Wait {
   // It may ask the other workers, so hold no lock.
   Error Timeout(const std::string& own_name, const std::string& late) const {
     return Error(ErrorKind::kTimeout, Concat(own_name, " waited ", seconds_, " s for ",
-                                             onlooker_ ? onlooker_->DescribeWait(late) : late));
+                                             observer_ ? observer_->DescribeWait(late) : late));
   }
 
  private:
@@ -75,16 +75,16 @@ class Wait {
   Clock::time_point start_ = Clock::now();
   double seconds_;
   std::function<bool()> cancelled_;
-  Onlooker* onlooker_;
+  StallObserver* observer_;
   bool hurried_;
 };
 
 // One stretch of a wait in which nothing arrives.
 class Stall {
  public:
-  explicit Stall(const Wait& wait) : onlooker_(wait.onlooker_) {}
+  explicit Stall(const Wait& wait) : observer_(wait.observer_) {}
   ~Stall() {
-    if (onlooker_) onlooker_->OnStall(0);
+    if (observer_) observer_->OnStall(0);
   }
   Stall(const Stall&) = delete;
   Stall& operator=(const Stall&) = delete;
@@ -92,12 +92,12 @@ class Stall {
   // Call it after each sleep, holding no lock. Returns the seconds so far.
   double Tick() {
     seconds_ += attention_.Lap();
-    if (onlooker_) onlooker_->OnStall(seconds_);
+    if (observer_) observer_->OnStall(seconds_);
     return seconds_;
   }
 
  private:
-  Onlooker* const onlooker_;
+  StallObserver* const observer_;
   Attention attention_;
   double seconds_ = 0;
 };

@@ -14,7 +14,7 @@ constexpr char kLeaveRoom[] =
     "TensorFlow takes nearly all of a GPU's memory. To leave more for NCCL, set "
     "TF_DEVICE_MIN_SYS_MEMORY_IN_MB=4096 or higher, or TF_FORCE_GPU_ALLOW_GROWTH=true.";
 
-// Estimates from the sizes of NCCL's buffers, for GPUs that are joined by NVLink.
+// Estimates from the sizes of NCCL's buffers, for GPUs that are connected by NVLink.
 constexpr int kUsualChannels = 32;
 constexpr int kChannelsToAPeer = 8;  // For an all-to-all.
 constexpr int kMostPeersOnAHost = 7;

@@ -2,14 +2,14 @@
 #include <pybind11/stl.h>
 
 #include "native/control/session.h"
-#include "native/core/facts.h"
+#include "native/core/live_ranks.h"
 #include "native/core/loader.h"
 #include "native/job.h"
 #include "native/nccl/gpu.h"
 #include "native/python/communicator.h"
 #include "native/python/device_array.h"
 #include "native/python/errors.h"
-#include "native/python/farewell.h"
+#include "native/python/exit_hooks.h"
 #include "native/python/queue.h"
 #include "native/ucx/installation.h"
 
@@ -31,10 +31,10 @@ bool IsTrue(const py::object& predicate) {
   return py::bool_(predicate());
 }
 
-std::unique_ptr<Job> JoinJob(int rank, int num_workers, const std::string& address,
-                             const std::string& name, const std::string& token,
-                             double startup_timeout, double heartbeat_timeout,
-                             double warning_interval, const py::object& abandon) {
+std::unique_ptr<Job> StartJob(int rank, int num_workers, const std::string& address,
+                              const std::string& name, const std::string& token,
+                              double startup_timeout, double heartbeat_timeout,
+                              double warning_interval, const py::object& abandon) {
   JobConfig config{rank, num_workers, address, name, startup_timeout};
   config.patience = {heartbeat_timeout, warning_interval};
   if (!token.empty()) {
@@ -79,7 +79,7 @@ std::pair<std::string, std::string> ChooseAlone(const std::vector<std::string>& 
 PYBIND11_MODULE(native, module) {
   module.doc() = "Collectives on NumPy and DLPack buffers. It does not import TensorFlow.";
   BindErrors(module);
-  BindFarewell(module);
+  BindExitHooks(module);
   BindDeviceArray(module);
   BindCommunicator(module);
   BindQueue(module);
@@ -93,15 +93,15 @@ PYBIND11_MODULE(native, module) {
              [] { return std::pair(nccl::Nccl().path, nccl::VersionText(nccl::Nccl().version)); });
   module.def("_find_cuda", [] { return nccl::Cuda().path; });
   module.def("_find_ucx", ucx::DescribeLibrary);
-  module.def("_set_facts", SetFacts, "facts"_a);
+  module.def("_set_live_ranks", SetLiveRanks, "ranks"_a);
   const auto without_gil = py::call_guard<WithoutGil>();
   module.def("_start_timeline", control::Session::StartTimeline, "path"_a, without_gil);
   module.def("_stop_timeline", control::Session::StopTimeline, without_gil);
   module.def("_bus_id", nccl::BusId, "gpu"_a);
   module.def("_choose_transport", ChooseAlone, "devices"_a, "transport"_a);
 
-  py::class_<Job>(module, "Job", "One worker's place in a job. It waits for all workers to join.")
-      .def(py::init(&JoinJob), "rank"_a = 0, "num_workers"_a = 1, "address"_a = "", py::kw_only(),
+  py::class_<Job>(module, "Job", "One worker's place in a job. It waits for all the workers.")
+      .def(py::init(&StartJob), "rank"_a = 0, "num_workers"_a = 1, "address"_a = "", py::kw_only(),
            "name"_a = "", "token"_a = "", "startup_timeout"_a = JobConfig().startup_seconds,
            "heartbeat_timeout"_a = Patience().heartbeat_seconds,
            "warning_interval"_a = Patience().warning_seconds, "_abandon"_a = py::none())

@@ -43,7 +43,7 @@ void ShmTransport::Stage(const Call& call) {
   pack.ReadInputs(0, pack.bytes(), rounds_.outbox());
 }
 
-std::vector<Header> ShmTransport::Meet(const Header& header, const Wait& wait) {
+std::vector<Header> ShmTransport::Handshake(const Header& header, const Wait& wait) {
   rounds_.out_header() = header;
   rounds_.Open(wait);
   std::vector<Header> headers(size_);

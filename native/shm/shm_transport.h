@@ -19,7 +19,7 @@ class ShmTransport final : public Transport, public Channel {
 
   ShmTransport(std::shared_ptr<Segment> segment, const Group& group);
 
-  std::vector<Header> Meet(const Header& header, const Wait& wait) override;
+  std::vector<Header> Handshake(const Header& header, const Wait& wait) override;
   std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
   void Abort(const Error& error) override { rounds_.Abort(error); }
   std::optional<Error> Failure() override { return rounds_.Failure(); }

@@ -38,7 +38,8 @@ class StartKernel : public tensorflow::OpKernel {
     if (is_first) CancelWithStep(context, batch, *started);
     task.run = Prepare(context, task.options, *started);
     OrderAfterProducers(context, queue->communicator(), task.options);
-    // A step that fails must not end while its call could still meet one of the next step's.
+    // A step that fails must not end while its call could still be matched with one of the next
+    // step's.
     context->inc_num_deferred_ops_function()();
     task.done = [let_step_end = context->dec_num_deferred_ops_function()](const Error*) {
       const AsTensorFlowThread arithmetic;

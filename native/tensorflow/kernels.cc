@@ -1,4 +1,4 @@
-#include "native/core/facts.h"
+#include "native/core/live_ranks.h"
 #include "native/tensorflow/collective_kernel.h"
 
 namespace collective {
@@ -173,26 +173,28 @@ class JoinKernel final : public CollectiveKernel {
   }
 };
 
-class FactKernel final : public tensorflow::OpKernel {
+class LiveRankKernel final : public tensorflow::OpKernel {
  public:
-  explicit FactKernel(OpKernelConstruction* construction) : OpKernel(construction) {
-    OP_REQUIRES_OK(construction, construction->GetAttr("fact", &fact_));
+  explicit LiveRankKernel(OpKernelConstruction* construction) : OpKernel(construction) {
+    OP_REQUIRES_OK(construction, construction->GetAttr("key", &key_));
     OP_REQUIRES_OK(construction, construction->GetAttr("if_missing", &if_missing_));
   }
 
   void Compute(tensorflow::OpKernelContext* context) override {
-    const std::optional<int> value = FindFact(fact_);
+    const std::optional<int> value = FindLiveRank(key_);
     OP_REQUIRES(context, value, absl::FailedPreconditionError(if_missing_));
     context->set_output(0, Tensor(*value));
   }
 
  private:
-  std::string fact_, if_missing_;
+  std::string key_, if_missing_;
 };
 
-REGISTER_KERNEL_BUILDER(Name("CollectiveStrategyFact").Device(tensorflow::DEVICE_CPU), FactKernel);
+REGISTER_KERNEL_BUILDER(Name("CollectiveStrategyLiveRank").Device(tensorflow::DEVICE_CPU),
+                        LiveRankKernel);
 REGISTER_KERNEL_BUILDER(
-    Name("CollectiveStrategyFact").Device(tensorflow::DEVICE_GPU).HostMemory("value"), FactKernel);
+    Name("CollectiveStrategyLiveRank").Device(tensorflow::DEVICE_GPU).HostMemory("value"),
+    LiveRankKernel);
 
 REGISTER_COLLECTIVE_KERNELS(AllReduce, );
 REGISTER_COLLECTIVE_KERNELS(Broadcast, );

@@ -125,9 +125,9 @@ REGISTER_OP("CollectiveStrategyTurn")
       return absl::OkStatus();
     });
 
-REGISTER_OP("CollectiveStrategyFact")
+REGISTER_OP("CollectiveStrategyLiveRank")
     .Output("value: int32")
-    .Attr("fact: string")
+    .Attr("key: string")
     .Attr("if_missing: string")
     .SetIsStateful()
     .SetShapeFn(tensorflow::shape_inference::ScalarShape);

@@ -5,7 +5,8 @@
 
 namespace collective::ucx {
 
-// The process's UCX context for jobs that meet on `interface`. It lasts as long as the process.
+// The process's UCX context for jobs whose workers connect through `interface`. It lasts as long as
+// the process.
 ucp_context_h ContextFor(const control::Interface& interface);
 
 }  // namespace collective::ucx

@@ -25,7 +25,7 @@ inline constexpr double kLossGraceSeconds = 0.3;
 class Network {
  public:
   // Messages between two ranks keep their order within a stream.
-  enum class Stream : uint8_t { kMeeting, kInputs, kResults };
+  enum class Stream : uint8_t { kHandshake, kInputs, kResults };
 
   Network(Group group, const control::Interface& interface);
   ~Network() { Shutdown(); }

@@ -65,11 +65,11 @@ void UcxTransport::Stage(const Call& call) {
   pack.ReadInputs(0, pack.bytes(), staged_.data());
 }
 
-std::vector<Header> UcxTransport::Meet(const Header& header, const Wait& wait) {
+std::vector<Header> UcxTransport::Handshake(const Header& header, const Wait& wait) {
   if (auto failure = Failure()) throw *failure;
-  meeting_ = Gather(std::exchange(staged_, {}) + Writer().Put(header).bytes(), wait);
+  handshake_ = Gather(std::exchange(staged_, {}) + Writer().Put(header).bytes(), wait);
   std::vector<Header> headers;
-  for (std::string_view bytes : meeting_) {
+  for (std::string_view bytes : handshake_) {
     bytes.remove_prefix(bytes.size() - std::min(bytes.size(), sizeof header));
     headers.push_back(Reader(bytes).Get<Header>());
   }
@@ -98,7 +98,7 @@ void UcxTransport::AllReduce(const Call& call, const Wait& wait) {
     return;
   }
   std::vector<const void*> sources;
-  for (const std::string& bytes : meeting_) {
+  for (const std::string& bytes : handshake_) {
     if (bytes.size() != pack.bytes() + sizeof(Header))
       Fail(ErrorKind::kSystem, "a peer sent a malformed message");
     sources.push_back(bytes.data());
@@ -197,11 +197,11 @@ void UcxTransport::Broadcast(const Call& call, const Wait& wait) {
   const Operand& tensor = call.operands[0];
   const std::vector<int> carriers = layout_.Across(layout_.place_of[call.root]);
   const int carrier = carriers[layout_.node_of[group_.rank]];
-  Team team(network_, carriers, group_.rank);
+  InterNode across(network_, carriers, group_.rank);
   const Span whole{0, call.CountBytes()};
   if (group_.rank == call.root) CopyBytes(tensor.output, tensor.input, whole.length);
   if (group_.rank == carrier)
-    team.Broadcast(layout_.node_of[call.root], tensor.output, whole.length, wait);
+    across.Broadcast(layout_.node_of[call.root], tensor.output, whole.length, wait);
   if (neighbours().size() == 1) return;
   Call local =
       LocalCall(Operation::kBroadcast, DType::kUInt8, tensor.output, tensor.output, whole.length);

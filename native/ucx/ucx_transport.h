@@ -6,7 +6,7 @@
 
 #include "native/core/partial.h"
 #include "native/shm/shm_transport.h"
-#include "native/ucx/team.h"
+#include "native/ucx/inter_node.h"
 
 namespace collective::ucx {
 
@@ -22,7 +22,7 @@ class UcxTransport final : public Transport, public Channel {
                                                             const Bootstrap& bootstrap);
 
   // A header that has been sent cannot be taken back, so a cancelled call ends the group.
-  std::vector<Header> Meet(const Header& header, const Wait& wait) override;
+  std::vector<Header> Handshake(const Header& header, const Wait& wait) override;
   std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
   void Abort(const Error& error) override;
   std::optional<Error> Failure() override { return group_.supervisor->FindFailure(group_, 0); }
@@ -72,10 +72,10 @@ class UcxTransport final : public Transport, public Channel {
   const Layout layout_;
   const control::Interface interface_;
   Network network_;
-  Team lane_;  // The ranks at this one's place on every node.
+  InterNode lane_;  // The ranks at this one's place on every node.
   std::unique_ptr<shm::ShmTransport> node_;
-  std::string staged_;                // A small tensor, to go with the header.
-  std::vector<std::string> meeting_;  // Each rank's small tensor, then its header.
+  std::string staged_;                  // A small tensor, to go with the header.
+  std::vector<std::string> handshake_;  // Each rank's small tensor, then its header.
   std::vector<char> staging_;
 };
 

@@ -1,4 +1,4 @@
-// Who may join a job, and what malformed control messages do.
+// Who is admitted to a job, and what malformed control messages do.
 #include <sys/socket.h>
 
 #include <list>
@@ -89,7 +89,7 @@ std::unique_ptr<Link> Welcome(const Descriptor& listener, const JobConfig& confi
   return link;
 }
 
-TEST(OnlyThoseWithTheTokenJoin) {
+TEST(OnlyThoseWithTheTokenAreAdmitted) {
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     const JobConfig config = WithToken(rank, address.text, "secret");

@@ -58,7 +58,7 @@ TEST(LanesMatchHoweverTheyInterleave) {
   });
 }
 
-TEST(LanesThatNeverMeetAreAMismatch) {
+TEST(LanesThatNeverMatchAreAMismatch) {
   WithQueues(2, 0.1, [](int rank, CallQueue& queue) {
     EXPECT_ERROR(Sum(queue, rank ? "left" : "right", 1).get(), kMismatch,
                  "in right; rank 0 (CPU:0) in left");

@@ -298,7 +298,8 @@ RANK_TEST(JoinedRanksServeTheOthers, 2, 3) {
   self.comm->Barrier();
 }
 
-// What only the network's algorithms meet: odd teams, unequal hosts, and tensors of several blocks.
+// What only the network's algorithms face: odd numbers of nodes, unequal hosts, and tensors of
+// several blocks.
 TEST(UcxServesAnyLayout) {
   for (const std::vector<int>& hosts :
        {std::vector{0, 1, 2, 3, 4, 5, 6}, {0, 0, 1, 1, 1, 2, 2}, {0, 1, 1, 1, 2}}) {

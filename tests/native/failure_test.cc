@@ -82,7 +82,7 @@ RANK_TEST(OneRanksBadArgumentsFailOnEveryRank, 2, 3) {
 // UCX cannot take back a header that it has sent, so there the group ends instead.
 RANK_TEST(ACancelledCallLeavesTheGroupUsableOrEnded, 2, 3) {
   const auto side = self.comm->Split(0, 0);
-  const bool withdraws = !self.meets_over_ucx;
+  const bool withdraws = !self.handshakes_over_ucx;
   const std::string cancelled = Name(self, 0) + " was cancelled";
   CallOptions options;
   options.cancelled = [] { return true; };

@@ -47,7 +47,7 @@ void RunRanks(const Backend& backend, int size, const std::function<void(Rank&)>
           std::move(Job(config).Connect({{devices[rank]}, backend.transport, kTimeoutSeconds})[0]);
     }
     Rank self{std::move(comms[rank]), backend.memory(rank), rank, size};
-    self.meets_over_ucx = backend.transport == "ucx" || backend.name == "nccl-hosts";
+    self.handshakes_over_ucx = backend.transport == "ucx" || backend.name == "nccl-hosts";
     body(self);
   });
 }

@@ -39,7 +39,7 @@ struct Rank {
   std::unique_ptr<Memory> memory;
   int rank;
   int size;
-  bool meets_over_ucx = false;
+  bool handshakes_over_ucx = false;
 
   template <typename T>
   void* Put(const std::vector<T>& values) {

@@ -71,13 +71,13 @@ const TypeInfo& Info(ncclDataType_t type) {
 // What the ranks must agree on. It travels in front of the data.
 std::string Describe(const Operation& operation, size_t group_size) {
   const bool collective = operation.is_collective();
-  const int64_t facts[] = {static_cast<int64_t>(collective ? operation.kind : Kind::kSend),
-                           static_cast<int64_t>(operation.count),
-                           operation.type,
-                           operation.op,
-                           collective ? operation.peer : 0,
-                           static_cast<int64_t>(collective ? group_size : 0)};
-  return {reinterpret_cast<const char*>(facts), sizeof facts};
+  const int64_t summary[] = {static_cast<int64_t>(collective ? operation.kind : Kind::kSend),
+                             static_cast<int64_t>(operation.count),
+                             operation.type,
+                             operation.op,
+                             collective ? operation.peer : 0,
+                             static_cast<int64_t>(collective ? group_size : 0)};
+  return {reinterpret_cast<const char*>(summary), sizeof summary};
 }
 
 }  // namespace
@@ -104,7 +104,7 @@ struct Fabric::Pipe {
 
 // The pipes follow.
 struct alignas(64) Fabric::Shared {
-  std::atomic<int> joined;
+  std::atomic<int> arrived;
   std::atomic<int> gpus[kMostRanks];  // One more than the machine's number for each rank's.
   std::atomic<bool> has_left[kMostRanks];
   std::atomic<bool> kernel_was_aborted;
@@ -142,12 +142,12 @@ Fabric::Fabric(const ncclUniqueId& id, int rank, int size, int gpu)
   const bool may_share = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
   if (std::count(shared_->gpus, shared_->gpus + size, own) > 1 && !may_share)
     Breach("two of NCCL's ranks are on one GPU");
-  ++shared_->joined;
+  ++shared_->arrived;
 }
 
 Fabric::~Fabric() { munmap(shared_, mapped_bytes_); }
 
-bool Fabric::HaveAllJoined() const { return shared_->joined == size; }
+bool Fabric::HaveAllArrived() const { return shared_->arrived == size; }
 
 void Fabric::Abort() {
   aborted_ = true;
@@ -202,12 +202,12 @@ std::vector<Fabric::Write> Fabric::RunKernel(const std::vector<Operation>& group
   if (HasFault("slow") && rank == 1) std::this_thread::sleep_for(std::chrono::seconds(1));
   std::vector<std::string> sent(size), received(size);
   for (const Operation& each : group) {
-    const std::string facts = Describe(each, group.size());
+    const std::string summary = Describe(each, group.size());
     for (int r = 0; r < size; ++r) {
-      if (Flows(each, r, rank)) received[r].append(facts.size() + each.bytes(), 0);
+      if (Flows(each, r, rank)) received[r].append(summary.size() + each.bytes(), 0);
       if (!Flows(each, rank, r)) continue;
       const size_t offset = each.kind == Kind::kReduceScatter ? r * each.bytes() : 0;
-      sent[r].append(facts).append(Contents(each.input) + offset, each.bytes());
+      sent[r].append(summary).append(Contents(each.input) + offset, each.bytes());
     }
   }
   const bool is_whole = Swap(sent, received);
@@ -215,13 +215,13 @@ std::vector<Fabric::Write> Fabric::RunKernel(const std::vector<Operation>& group
   std::vector<Write> writes;
   std::vector<size_t> used(size);
   for (const Operation& each : group) {
-    const std::string facts = Describe(each, group.size());
+    const std::string summary = Describe(each, group.size());
     std::vector<const char*> parts;
     for (int r = 0; r < size; ++r) {
       if (!Flows(each, r, rank)) continue;
-      if (is_whole && received[r].compare(used[r], facts.size(), facts)) Die(kDifferentCalls);
-      parts.push_back(&received[r][used[r] + facts.size()]);
-      used[r] += facts.size() + each.bytes();
+      if (is_whole && received[r].compare(used[r], summary.size(), summary)) Die(kDifferentCalls);
+      parts.push_back(&received[r][used[r] + summary.size()]);
+      used[r] += summary.size() + each.bytes();
     }
     if (parts.empty() || each.count == 0) continue;
     std::string& result = writes.emplace_back(Write{each.output, ""}).bytes;

@@ -39,7 +39,7 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   Fabric(const ncclUniqueId& id, int rank, int size, int gpu);
   ~Fabric();
 
-  bool HaveAllJoined() const;
+  bool HaveAllArrived() const;
 
   // Queues one kernel for the whole group. Its results reach memory as late as the stream allows.
   void Launch(Stream* stream, const std::vector<Operation>& group);

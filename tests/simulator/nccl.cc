@@ -145,7 +145,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const Exclusive exclusive(comm);
   if (group_depth > 0) Breach("a communicator was polled inside a group");
   if (comm->polls_left > 0 && --comm->polls_left == 0 && !comm->pending.empty()) Launch(comm);
-  comm->is_ready |= comm->polls_left == 0 && comm->fabric->HaveAllJoined() && !HasFault("stuck");
+  comm->is_ready |= comm->polls_left == 0 && comm->fabric->HaveAllArrived() && !HasFault("stuck");
   *state = comm->is_ready && comm->pending.empty() ? ncclSuccess : ncclInProgress;
   if (comm->is_ready && comm->fabric->rank == 1 && HasFault("error")) *state = ncclSystemError;
   if (comm->is_out_of_memory) *state = ncclUnhandledCudaError;

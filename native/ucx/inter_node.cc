@@ -1,4 +1,4 @@
-#include "native/ucx/team.h"
+#include "native/ucx/inter_node.h"
 
 #include "native/core/reduce.h"
 
@@ -14,26 +14,26 @@ constexpr size_t kStepsInFlight = 3;
 
 }  // namespace
 
-Team::Team(Network& network, std::vector<int> ranks, int own_rank)
+InterNode::InterNode(Network& network, std::vector<int> ranks, int own_rank)
     : network_(network),
       ranks_(std::move(ranks)),
       own_(std::find(ranks_.begin(), ranks_.end(), own_rank) - ranks_.begin()) {}
 
-char* Team::Scratch(size_t bytes) {
+char* InterNode::Scratch(size_t bytes) {
   if (scratch_.size() < bytes) scratch_.resize(bytes);
   return scratch_.data();
 }
 
 // Bruck's algorithm: a member holds the bytes of those that follow it, twice as many each step.
-std::vector<std::string> Team::Gather(std::string own, const Wait& wait) {
+std::vector<std::string> InterNode::Gather(std::string own, const Wait& wait) {
   std::vector<std::string> held;
   held.push_back(std::move(own));
   for (int distance = 1; distance < size(); distance *= 2) {
     const int count = std::min(distance, size() - distance);
     Writer sent;
     for (int i = 0; i < count; ++i) sent.Put(held[i]);
-    network_.Send(Ahead(-distance), Stream::kMeeting, sent.bytes().data(), sent.bytes().size());
-    const std::string received = network_.ReceiveAny(Ahead(distance), Stream::kMeeting, wait);
+    network_.Send(Ahead(-distance), Stream::kHandshake, sent.bytes().data(), sent.bytes().size());
+    const std::string received = network_.ReceiveAny(Ahead(distance), Stream::kHandshake, wait);
     Reader reader(received);
     for (int i = 0; i < count; ++i) held.push_back(reader.Get<std::string>());
   }
@@ -42,8 +42,8 @@ std::vector<std::string> Team::Gather(std::string own, const Wait& wait) {
   return held;
 }
 
-void Team::AllReduceByDoubling(DType dtype, ReduceOp op, void* data, size_t bytes,
-                               const Wait& wait) {
+void InterNode::AllReduceByDoubling(DType dtype, ReduceOp op, void* data, size_t bytes,
+                                    const Wait& wait) {
   char* other = Scratch(bytes);
   const auto combine_with = [&](int member) {
     network_.Receive(ranks_[member], Stream::kInputs, other, bytes);
@@ -71,21 +71,22 @@ void Team::AllReduceByDoubling(DType dtype, ReduceOp op, void* data, size_t byte
   network_.Flush(wait);
 }
 
-void Team::AllReduceByParts(DType dtype, ReduceOp op, const void* input, void* output, size_t bytes,
-                            const Wait& wait) {
+void InterNode::AllReduceByParts(DType dtype, ReduceOp op, const void* input, void* output,
+                                 size_t bytes, const Wait& wait) {
   const auto parts = LayOut(SplitEvenly(bytes / SizeOf(dtype), size()), SizeOf(dtype));
   ReduceParts(dtype, op, input, parts, At(output, parts[own_].begin), output, wait);
 }
 
-void Team::ReduceScatter(DType dtype, ReduceOp op, const void* input,
-                         const std::vector<Span>& parts, void* output, const Wait& wait) {
+void InterNode::ReduceScatter(DType dtype, ReduceOp op, const void* input,
+                              const std::vector<Span>& parts, void* output, const Wait& wait) {
   ReduceParts(dtype, op, input, parts, output, nullptr, wait);
 }
 
 // While one step's pieces are reduced, the next steps' inputs and the last steps' results travel.
 // A result overwrites an input only after its owner has received that input.
-void Team::ReduceParts(DType dtype, ReduceOp op, const void* input, const std::vector<Span>& parts,
-                       void* own_output, void* whole_output, const Wait& wait) {
+void InterNode::ReduceParts(DType dtype, ReduceOp op, const void* input,
+                            const std::vector<Span>& parts, void* own_output, void* whole_output,
+                            const Wait& wait) {
   const size_t longest = Longest(parts);
   const size_t piece = std::clamp(kStepBytes / size() / 64 * 64, kSmallestPieceBytes, kPieceBytes);
   const size_t steps = (longest + piece - 1) / piece;
@@ -126,7 +127,7 @@ void Team::ReduceParts(DType dtype, ReduceOp op, const void* input, const std::v
   network_.Flush(wait);
 }
 
-void Team::Broadcast(int root, void* data, size_t bytes, const Wait& wait) {
+void InterNode::Broadcast(int root, void* data, size_t bytes, const Wait& wait) {
   const int place = (own_ - root + size()) % size();
   int parent = -1;
   std::vector<int> children;

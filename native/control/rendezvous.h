@@ -13,7 +13,7 @@ struct Membership {
   double heartbeat_seconds;  // Rank 0's setting holds for all.
 };
 
-// Returns once every worker has joined.
-Membership Join(const JobConfig& config, const Wait& wait);
+// Returns once every worker has come to the rendezvous.
+Membership Rendezvous(const JobConfig& config, const Wait& wait);
 
 }  // namespace collective::control

@@ -5,6 +5,6 @@
 namespace collective::python {
 
 // Has the process tell its jobs why it ends: that it finished, or of which exception it died.
-void BindFarewell(pybind11::module_& module);
+void BindExitHooks(pybind11::module_& module);
 
 }  // namespace collective::python

@@ -8,11 +8,11 @@
 
 namespace collective::ucx {
 
-// The algorithms between hosts, for some ranks of a group: at most one on each. Inputs are combined
-// in an order that does not depend on timing. A rank outside the team must not call it.
-class Team {
+// The algorithms between nodes, for some ranks of a group: at most one on each. Inputs are combined
+// in an order that does not depend on timing. Only those ranks may call it.
+class InterNode {
  public:
-  Team(Network& network, std::vector<int> ranks, int own_rank);
+  InterNode(Network& network, std::vector<int> ranks, int own_rank);
 
   int size() const { return static_cast<int>(ranks_.size()); }
 

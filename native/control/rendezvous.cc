@@ -1,4 +1,4 @@
-#include "native/control/join.h"
+#include "native/control/rendezvous.h"
 
 #include <thread>
 
@@ -9,7 +9,7 @@ namespace {
 
 using Side = Greeting::Side;
 
-// One connection's try at joining.
+// One connection's try at the rendezvous.
 class Attempt {
  public:
   Attempt(const JobConfig& config, Link& link, std::string& status)
@@ -100,7 +100,7 @@ std::string AdviseOnLoopback(const JobConfig& config, const Interface& interface
 
 }  // namespace
 
-Membership Join(const JobConfig& config, const Wait& wait) {
+Membership Rendezvous(const JobConfig& config, const Wait& wait) {
   Membership membership;
   std::string status;
   while (true) {

@@ -1,4 +1,4 @@
-#include "native/python/farewell.h"
+#include "native/python/exit_hooks.h"
 
 #include "native/control/session.h"
 #include "native/python/gil.h"
@@ -31,7 +31,7 @@ void LeaveJobs() {
 
 }  // namespace
 
-void BindFarewell(py::module_& module) {
+void BindExitHooks(py::module_& module) {
   module.def("_leave_jobs", LeaveJobs);
   py::module_::import("atexit").attr("register")(module.attr("_leave_jobs"));
 
