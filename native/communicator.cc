@@ -16,20 +16,28 @@
 namespace collective {
 namespace {
 
-// The first line on which two descriptions differ. The name is left for last, and else shown too.
-std::pair<std::string, std::string> FirstDifference(const std::string& a, const std::string& b) {
-  std::istringstream left(a), right(b);
-  std::pair<std::string, std::string> names, lines;
-  std::getline(left, names.first);
-  std::getline(right, names.second);
-  const auto with = [](const std::string& line, const std::string& name) {
-    return name.rfind("named", 0) == 0 ? line + " and " + name : line;
-  };
-  while (std::getline(left, lines.first) && std::getline(right, lines.second)) {
-    if (lines.first != lines.second)
-      return {with(lines.first, names.first), with(lines.second, names.second)};
+// One rank's account of its call, for the message when the ranks disagree.
+struct Account {
+  std::string problem, name;
+  std::vector<std::string> items;
+
+  std::string DescribeName() const {
+    std::string text = name.empty() ? "gave no name" : "named it '" + name + "'";
+    std::replace(text.begin(), text.end(), '\n', ' ');
+    return text;
   }
-  return names;
+
+  std::string DescribeItem(size_t index) const {
+    return name.empty() ? items[index] : items[index] + " and " + DescribeName();
+  }
+};
+
+// What each rank says of the first item in which two calls differ, or else of their names.
+std::pair<std::string, std::string> FirstDifference(const Account& a, const Account& b) {
+  for (size_t i = 0; i < std::min(a.items.size(), b.items.size()); ++i) {
+    if (a.items[i] != b.items[i]) return {a.DescribeItem(i), b.DescribeItem(i)};
+  }
+  return {a.DescribeName(), b.DescribeName()};
 }
 
 void AllocateOutput(Call& call, int64_t extent, const Allocator& allocate) {
@@ -84,10 +92,11 @@ void Communicator::OrderAfter(void* stream, CallOptions& options) const {
 }
 
 void Communicator::Run(Call& call, const Body& body) {
-  if (!InOwnProcess()) Fail(ErrorKind::kInvalid, kForkedMessage);
+  if (!InOwnProcess()) throw ForkedError();
   if (busy_.exchange(true, std::memory_order_acquire)) {
-    Fail(ErrorKind::kInvalid, group_.own_name(), " called ", NameOf(call.operation),
-         " while another thread was using its communicator. Split off one for each thread.");
+    throw group_.OwnFault(
+        ErrorKind::kInvalid, "called ", NameOf(call.operation),
+        " while another thread was using its communicator. Split off one for each thread.");
   }
   struct Release {
     std::atomic<bool>& busy;
@@ -107,8 +116,8 @@ void Communicator::Finish(const CallOptions& options) {
     transport_->Finish(Wait(TimeoutOf(options), options.cancelled));
   } catch (const Error& error) {
     group_.progress->Fail();
-    Fail(error.kind(), "call #", instance_key_, " in group ", group_.key,
-         " failed: ", error.what());
+    throw error.Reworded("call #", instance_key(), " in group ", group_.key,
+                         " failed: ", error.what());
   }
 }
 
@@ -116,7 +125,7 @@ void Communicator::Finish(const CallOptions& options) {
 // the sites.
 bool Communicator::Attempt(Call& call, const Body& body) {
   const CallOptions& options = call.options;
-  const uint64_t key = instance_key_ + 1;
+  const uint64_t key = instance_key() + 1;
   CallWatch watch(group_, call.operation, key);
   const Wait wait(TimeoutOf(options), options.cancelled, &watch, options.hurried);
   Channel& channel = transport_->channel();
@@ -141,7 +150,7 @@ bool Communicator::Attempt(Call& call, const Body& body) {
       call.sites_agree = true;  // Comparing has overwritten what was staged, so it starts again.
       return false;
     }
-    instance_key_ = key;
+    instance_key_.store(key, std::memory_order_relaxed);
     if (!agreed) Diagnose(call, headers, watch.title(), wait);
     const bool only_briefs = any_joined && !own.joined;
     only_briefs ? void(channel.Gather(Brief(call), wait)) : body(headers, wait);
@@ -154,18 +163,17 @@ bool Communicator::Attempt(Call& call, const Body& body) {
         error.kind() == ErrorKind::kOutOfTurn || error.kind() == ErrorKind::kTooEarly;
     if (!comes_again) span.Record(group_, call, key, true);
     if (!error.ends_group()) {
-      instance_key_ == key ? group_.progress->Finish(key) : group_.progress->Withdraw();
+      instance_key() == key ? group_.progress->Finish(key) : group_.progress->Withdraw();
       throw;
     }
     channel.Abort(error);
     group_.progress->Fail();
-    const bool own_doing = std::string_view(error.what()).rfind(group_.own_name() + " ", 0) == 0;
+    const bool own_doing = error.worker() == group_.own_worker();
     if (error.kind() != ErrorKind::kTimeout && !own_doing) MarkAsVictim();
-    Fail(error.kind(), watch.title(), " failed: ", error.what());
+    throw error.Reworded(watch.title(), " failed: ", error.what());
   } catch (const std::exception& error) {
     // The peers are already moving data, and would wait for this rank's share.
-    channel.Abort(
-        Error(ErrorKind::kAborted, Concat(group_.own_name(), " could not go on: ", error.what())));
+    channel.Abort(group_.OwnFault(ErrorKind::kAborted, "could not go on: ", error.what()));
     group_.progress->Fail();
     throw;
   }
@@ -182,28 +190,36 @@ void Communicator::CompareSites(const Call& call, const std::string& title, cons
   const auto at = [&](int r) {
     return group_.members[r].name + " is at " + DescribeSite(sites[r]);
   };
-  Fail(ErrorKind::kMismatch, title, " does not match: in the same traced function, ",
-       at(ranks->first), ", but ", at(ranks->second),
-       ".\nEvery replica must run the same collectives, in the same order.");
+  throw Blame(group_.members[ranks->second].worker, ErrorKind::kMismatch, title,
+              " does not match: in the same traced function, ", at(ranks->first), ", but ",
+              at(ranks->second),
+              ".\nEvery replica must run the same collectives, in the same order.");
 }
 
 void Communicator::Diagnose(const Call& call, const Headers& headers, const std::string& title,
                             const Wait& wait) {
-  const std::vector<std::string> accounts =
-      transport_->channel().Gather(call.problem.empty() ? call.Describe() : call.problem, wait);
+  Writer own;
+  own.Put(call.problem).Put(call.options.name).Put(call.Describe());
+  std::vector<Account> accounts;
+  for (const std::string& bytes : transport_->channel().Gather(own.bytes(), wait)) {
+    Reader reader(bytes);
+    accounts.push_back(
+        {reader.Get<std::string>(), reader.Get<std::string>(), reader.GetVector<std::string>()});
+  }
   const auto& members = group_.members;
   for (int r = 0; r < size(); ++r) {
     if (headers[r].refused) {
-      Fail(ErrorKind::kInvalid, title, " is not valid on ", members[r].name, ": ", accounts[r],
-           ".");
+      throw Blame(members[r].worker, ErrorKind::kInvalid, title, " is not valid on ",
+                  members[r].name, ": ", accounts[r].problem, ".");
     }
   }
   for (int r = 1; r < size(); ++r) {
     if (headers[r].digest == headers[0].digest) continue;
     const auto [first, other] = FirstDifference(accounts[0], accounts[r]);
-    Fail(ErrorKind::kMismatch, title, " does not match: ", members[0].name, " ", first, ", ",
-         members[r].name, " ", other,
-         ".\nEvery replica must run the same collectives, in the same order, on the same shapes.");
+    throw Blame(
+        members[r].worker, ErrorKind::kMismatch, title, " does not match: ", members[0].name, " ",
+        first, ", ", members[r].name, " ", other,
+        ".\nEvery replica must run the same collectives, in the same order, on the same shapes.");
   }
   Fail(ErrorKind::kSystem, "the ranks have counted different numbers of calls");
 }
@@ -314,20 +330,24 @@ std::unique_ptr<Communicator> Communicator::Split(int color, int key, const Call
 
 bool Communicator::InOwnProcess() const { return ProcessId() == process_id_; }
 
+Error Communicator::ForkedError() const {
+  return Blame(group_.own_worker(), ErrorKind::kInvalid,
+               "a forked process cannot use its parent's communicator");
+}
+
 void Communicator::Abort(const std::string& reason, ErrorKind kind) {
   if (!InOwnProcess()) return;
-  transport_->channel().Abort(
-      Error(kind, Concat(group_.own_name(), " aborted the group: ", reason)));
+  const Error error = group_.OwnFault(kind, "aborted the group: ", reason);
+  transport_->channel().Abort(kind == ErrorKind::kTimeout ? Error(kind, error.what()) : error);
 }
 
 void Communicator::Close() {
   if (!InOwnProcess()) return;
-  if (!HasEnded()) group_.supervisor->AwaitTransfers(group_);
+  if (!Failure()) group_.supervisor->AwaitTransfers(group_);
   // An earlier departure is the cause to pass on: this rank may be leaving because of it.
-  const std::string why = group_.supervisor->FindDeparture(group_).value_or(
-      group_.own_name() +
-      " has left the group: it finished or exited, or closed its strategy or communicator");
-  transport_->channel().Abort(Error(ErrorKind::kPeerFailed, why));
+  transport_->channel().Abort(group_.supervisor->FindDeparture(group_).value_or(group_.OwnFault(
+      ErrorKind::kPeerFailed,
+      "has left the group: it finished or exited, or closed its strategy or communicator")));
 }
 
 }  // namespace collective

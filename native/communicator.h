@@ -23,6 +23,8 @@ class Communicator {
   int rank() const { return group_.rank; }
   int size() const { return group_.size(); }
   const Group& group() const { return group_; }
+  // The number of calls made so far. Any thread may read it.
+  uint64_t instance_key() const { return instance_key_.load(std::memory_order_relaxed); }
   const char* transport() const { return transport_->name(); }
   double timeout_seconds() const { return timeout_seconds_; }
 
@@ -72,18 +74,20 @@ class Communicator {
   // to the others' all-reduces, no rows to their all-gathers and no bytes to their exchanges.
   int Join(const CallOptions& options = {});
 
-  // Fails every rank's current and later calls with `reason`.
+  // Fails every rank's current and later calls with `reason`. The error blames this worker, unless
+  // it is a timeout.
   void Abort(const std::string& reason, ErrorKind kind = ErrorKind::kAborted);
 
-  // Whether every later call would fail.
-  bool HasEnded() const { return transport_->channel().Failure().has_value(); }
+  // The error that ended the group, if it has ended. Every later call then fails.
+  std::optional<Error> Failure() const { return transport_->channel().Failure(); }
 
   // Leaves the group. Calls that have returned here still complete on the other ranks.
   void Close();
 
   // False in a forked child, which holds a copy but is not the member.
   bool InOwnProcess() const;
-  static constexpr char kForkedMessage[] = "a forked process cannot use its parent's communicator";
+  // The error for a call in such a child.
+  Error ForkedError() const;
 
  private:
   using Body = std::function<void(const std::vector<Header>&, const Wait&)>;
@@ -101,7 +105,7 @@ class Communicator {
   std::unique_ptr<Transport> transport_;
   const double timeout_seconds_;
   const int process_id_;
-  uint64_t instance_key_ = 0;
+  std::atomic<uint64_t> instance_key_{0};
   int splits_made_ = 0;
   std::atomic<bool> busy_{false};
 };

@@ -35,9 +35,10 @@ Job::Job(const JobConfig& config, const Cancelled& cancelled) : config_(config) 
          " workers");
   }
   if (!(config.startup_seconds > 0))
-    Fail(ErrorKind::kInvalid, "the start-up timeout must be positive");
+    throw Blame(rank(), ErrorKind::kInvalid, "the start-up timeout must be positive");
   if (!(config.patience.heartbeat_seconds > 0 && config.patience.warning_seconds > 0))
-    Fail(ErrorKind::kInvalid, "the heartbeat timeout and the warning interval must be positive");
+    throw Blame(rank(), ErrorKind::kInvalid,
+                "the heartbeat timeout and the warning interval must be positive");
   session_ = control::Session::Start(config, Wait(config.startup_seconds, cancelled));
   const Bootstrap bootstrap = [&](const std::string& bytes) { return Exchange(bytes, cancelled); };
   hosts_ = bootstrap(config.host.empty() ? HostIdentity() : config.host);
@@ -110,7 +111,7 @@ std::vector<std::unique_ptr<Transport>> Job::ConnectHosts(const std::vector<Grou
 std::vector<std::unique_ptr<Communicator>> Job::Connect(const GroupConfig& config,
                                                         const Cancelled& cancelled) {
   const Bootstrap bootstrap = [&](const std::string& bytes) { return Exchange(bytes, cancelled); };
-  RunTogether(bootstrap, Concat("rank ", rank()), [&] {
+  RunTogether(bootstrap, {rank(), Concat("rank ", rank())}, [&] {
     if (!(config.timeout_seconds > 0))
       Fail(ErrorKind::kInvalid, "gave a timeout that is not positive");
   });

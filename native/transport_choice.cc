@@ -94,17 +94,22 @@ Offer Offer::Parse(const std::string& bytes) {
 TransportChoice ChooseTransport(const std::vector<Offer>& offers) {
   const std::string& wanted = offers[0].transport;
   std::string no_nccl, apart;
+  std::optional<int> without_nccl;  // The worker that `no_nccl` is about.
   bool any_gpu = false;
   for (size_t worker = 0; worker < offers.size(); ++worker) {
     const Offer& offer = offers[worker];
-    if (offer.devices.empty()) Fail(ErrorKind::kInvalid, "rank ", worker, " named no device");
+    if (offer.devices.empty())
+      throw Blame(worker, ErrorKind::kInvalid, "rank ", worker, " named no device");
     if (offer.transport != wanted) {
-      Fail(ErrorKind::kMismatch, "rank 0 asked for transport '", wanted, "', rank ", worker,
-           " for '", offer.transport, "'");
+      throw Blame(worker, ErrorKind::kMismatch, "rank 0 asked for transport '", wanted, "', rank ",
+                  worker, " for '", offer.transport, "'");
     }
     const std::string problem =
         offer.nccl_problem.empty() && wanted == "auto" ? FindSplitCard(offer) : offer.nccl_problem;
-    if (no_nccl.empty() && !problem.empty()) no_nccl = Concat("rank ", worker, " ", problem);
+    if (no_nccl.empty() && !problem.empty()) {
+      no_nccl = Concat("rank ", worker, " ", problem);
+      without_nccl = worker;
+    }
     if (apart.empty() && offer.neighbour != 0) {
       apart = offer.host == offers[0].host
                   ? Concat("rank 0 and rank ", worker, " do not see the same /dev/shm")
@@ -128,8 +133,8 @@ TransportChoice ChooseTransport(const std::vector<Offer>& offers) {
     return {"nccl", "every replica is on a GPU", apart.empty()};
   }
   if (wanted == "nccl") {
-    Fail(ErrorKind::kInvalid, "NCCL was asked for, but ", no_nccl,
-         " Or leave the transport to 'auto'.");
+    throw Blame(without_nccl, ErrorKind::kInvalid, "NCCL was asked for, but ", no_nccl,
+                " Or leave the transport to 'auto'.");
   }
   if (any_gpu) return {apart.empty() ? "shm" : "ucx", no_nccl, apart.empty()};
   if (apart.empty()) return {"shm", "every replica is on a CPU", true};

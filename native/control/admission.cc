@@ -45,7 +45,7 @@ void Coordinator::HandleStranger(Peer& peer, Message message, Reader& frame) {
   peer.link.Send(Message::kWelcome, greeting.Sign(config_, Greeting::Side::kCoordinator));
 
   started_ = std::count(workers_.begin(), workers_.end(), nullptr) == 0;
-  if (!started_) return peer.link.Send(Message::kWaiting, DescribeMissing());
+  if (!started_) return peer.link.Send(Message::kWaiting, DescribeMissing(), FirstMissing());
   listener_ = Descriptor();
   for (Peer* worker : workers_) worker->silence = 0;
   SendToAll(Message::kStart, config_.patience.heartbeat_seconds);
@@ -68,6 +68,12 @@ void Coordinator::TurnAway(Peer& peer, const std::string& why) {
   peer.link.Send(Message::kRejected, why);
   peer.finished = true;
   last_rejection_ = why;
+}
+
+// Returns -1 if no worker is missing.
+int Coordinator::FirstMissing() const {
+  const auto missing = std::find(workers_.begin() + 1, workers_.end(), nullptr);
+  return missing == workers_.end() ? -1 : missing - workers_.begin();
 }
 
 std::string Coordinator::DescribeMissing() const {

@@ -71,11 +71,12 @@ void Coordinator::Tick() {
   for (Peer& peer : peers_) {
     if (peer.own) continue;
     if (peer.worker < 0 && (started_ || peer.silence > kGreetingSeconds)) peer.finished = true;
-    if (started_ && peer.silence > timeout) Dismiss(peer, DescribeSilence(peer.silence));
+    if (started_ && peer.silence > timeout) Dismiss(peer, FellSilent(peer.worker, peer.silence));
   }
   if (!started_) {
     const std::string missing = DescribeMissing();
-    if (std::exchange(announced_, missing) != missing) SendToAll(Message::kWaiting, missing);
+    if (std::exchange(announced_, missing) != missing)
+      SendToAll(Message::kWaiting, missing, FirstMissing());
   } else if (SecondsSince(last_heartbeat_) > HeartbeatInterval(timeout)) {
     last_heartbeat_ = Clock::now();
     SendToAll(Message::kHeartbeat);
@@ -91,9 +92,9 @@ void Coordinator::ReadFrom(Peer& peer) {
       Handle(peer, Reader(*frame));
     }
     if (peer.link.TakeHeard() && peer.worker >= 0) peer.silence = 0;
-    if (peer.link.ended()) Dismiss(peer, kDied);
+    if (peer.link.ended()) Dismiss(peer, Died(peer.worker));
   } catch (const Error&) {
-    Dismiss(peer, "was dropped for sending a malformed message");
+    Dismiss(peer, BrokeProtocol(peer.worker, "was dropped for sending a malformed message"));
   }
 }
 
@@ -119,7 +120,7 @@ void Coordinator::Handle(Peer& peer, Reader frame) {
     case Message::kTrace:
       return timeline::Write(frame.Get<std::string>());
     case Message::kGoodbye:
-      return Dismiss(peer, frame.Get<std::string>().substr(0, kMaxReasonBytes), true);
+      return Dismiss(peer, frame.GetError(kMaxReasonBytes), true);
     default:
       Malformed();
   }
@@ -165,13 +166,12 @@ void Coordinator::Withdraw(Peer& peer, Reader& frame) {
 void Coordinator::ForwardAbort(Reader& frame) {
   const auto group = frame.Get<std::string>();
   const auto after = frame.Get<uint64_t>();
-  const auto kind = frame.Get<ErrorKind>();
-  const auto why = frame.Get<std::string>().substr(0, kMaxReasonBytes);
+  const Error why = frame.GetError(kMaxReasonBytes);
   const auto [known, is_first] = aborted_after_.emplace(group, after);
   if (!is_first && known->second <= after) return;
   known->second = after;
   rounds_.erase(group);
-  SendToAll(Message::kAbort, group, after, kind, why);
+  SendToAll(Message::kAbort, group, after, why);
 }
 
 void Coordinator::Inquire(Peer& peer, const std::string& group) {
@@ -210,14 +210,15 @@ void Coordinator::AnswerInquiries() {
   }
 }
 
-void Coordinator::Dismiss(Peer& peer, const std::string& why, bool said_goodbye) {
+void Coordinator::Dismiss(Peer& peer, const Error& why, bool said_goodbye) {
   if (std::exchange(peer.finished, true) || peer.worker < 0) return;
-  const std::string name = Concat("rank ", peer.worker, " ");
   if (started_) {
     // The worker itself hears too: if it was only frozen, it must not blame rank 0 when it wakes.
-    SendToAll(Message::kDeparture, peer.worker, said_goodbye, name + why);
+    SendToAll(Message::kDeparture, peer.worker, said_goodbye, Named(peer.worker, why));
   } else {
-    SendToAll(Message::kRejected, name + "left before the job could start: " + DescribeMissing());
+    SendToAll(Message::kRejected,
+              Concat("rank ", peer.worker, " left before the job could start: ", DescribeMissing()),
+              peer.worker);
   }
   workers_[peer.worker] = nullptr;
   for (auto& [_, inquiry] : inquiries_) inquiry.awaited.erase(peer.worker);

@@ -52,7 +52,7 @@ class Coordinator {
   void Tick();
   void ReadFrom(Peer& peer);
   void Handle(Peer& peer, Reader frame);
-  void Dismiss(Peer& peer, const std::string& why, bool said_goodbye = false);
+  void Dismiss(Peer& peer, const Error& why, bool said_goodbye = false);
 
   // admission.cc
   void AcceptStrangers();
@@ -60,6 +60,7 @@ class Coordinator {
   std::string FindObjection(const Greeting& greeting, const std::string& proof) const;
   void TurnAway(Peer& peer, const std::string& why);
   std::string DescribeMissing() const;
+  int FirstMissing() const;
 
   void AddPart(Peer& peer, Reader& frame);
   void Withdraw(Peer& peer, Reader& frame);

@@ -13,7 +13,7 @@
 namespace collective::control {
 
 inline constexpr uint64_t kMagic = 0x3176746c'6c6f63c5;
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 inline constexpr size_t kMaxGreetingBytes = 4 << 10;  // Until a connection is known to be a worker.
 inline constexpr size_t kMaxFrameBytes = 32 << 20;
@@ -30,8 +30,8 @@ enum class Message : uint8_t {
   kChallenge,  // coordinator: nonce
   kProof,      // worker: its signature of the hello and the challenge
   kWelcome,    // coordinator: its own signature of them
-  kRejected,   // coordinator: why
-  kWaiting,    // coordinator: who has not come yet
+  kRejected,   // coordinator: why; and to a worker that was admitted, the one that left
+  kWaiting,    // coordinator: who has not come yet, in words; the first such worker
   kStart,      // coordinator: the seconds of silence after which a worker is lost
   // From a worker.
   kPart,      // group id, rank in the group, group size, bytes
@@ -39,15 +39,15 @@ enum class Message : uint8_t {
   kInquire,   // group id
   kReport,    // inquiry number, the Positions of its ranks in that group
   kTrace,     // timeline events
-  kGoodbye,   // last words
+  kGoodbye,   // an Error, whose message is the last words
   // From the coordinator.
   kWhole,      // group id, rank in the group, every rank's bytes
   kWithdrawn,  // group id, rank in the group, the ranks that had sent no part
   kQuestion,   // group id, inquiry number
   kPositions,  // group id, all that were reported, whether every worker reported in time
-  kDeparture,  // worker, whether it said goodbye, why
+  kDeparture,  // worker, whether it said goodbye, the Error for its peers
   // Both ways.
-  kAbort,     // group id, the calls that may still complete, error kind, why
+  kAbort,     // group id, the calls that may still complete, the Error
   kTimeline,  // from rank 0 to all: whether to record
   kHeartbeat,
 };
@@ -56,12 +56,26 @@ inline double HeartbeatInterval(double timeout_seconds) {
   return std::min(timeout_seconds / 10, 0.5);
 }
 
-inline constexpr char kDied[] = "has died: it was killed or crashed, and said no goodbye";
+// These errors say how a worker was lost. Their messages are to follow its name; see Named.
+inline Error Died(int worker) {
+  return Blame(worker, ErrorKind::kPeerFailed,
+               "has died: it was killed or crashed, and said no goodbye");
+}
 
-inline std::string DescribeSilence(double seconds) {
-  return Concat(
-      "has been silent for ", std::floor(seconds * 10) / 10,
-      " s: it is frozen, or its link is cut. COLLECTIVE_HEARTBEAT_TIMEOUT sets the limit.");
+inline Error FellSilent(int worker, double seconds) {
+  return Error(
+      ErrorKind::kPeerFailed, Cause::kSilent, worker,
+      Concat("has been silent for ", std::floor(seconds * 10) / 10,
+             " s: it is frozen, or its link is cut. COLLECTIVE_HEARTBEAT_TIMEOUT sets the limit."));
+}
+
+inline Error BrokeProtocol(int worker, std::string_view words) {
+  return Error(ErrorKind::kPeerFailed, Cause::kSystem, worker, words);
+}
+
+// Puts the name of `worker` before the message.
+inline Error Named(int worker, const Error& error) {
+  return error.Reworded("rank ", worker, " ", error.what());
 }
 
 [[noreturn]] inline void Malformed() {

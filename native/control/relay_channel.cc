@@ -18,7 +18,7 @@ std::vector<std::string> RelayChannel::Gather(const std::string& bytes, const Wa
       parts = session_->Round(group_, part, wait);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kCancelled) throw;
-      Fail(ErrorKind::kAborted, group_.own_name(), " was cancelled in mid-transfer");
+      throw group_.CancelledInTransfer();
     }
     more = false;
     for (int r = 0; r < group_.size(); ++r) {

@@ -12,7 +12,7 @@ using Side = Greeting::Side;
 // One connection's try at the rendezvous.
 class Attempt {
  public:
-  Attempt(const JobConfig& config, Link& link, std::string& status)
+  Attempt(const JobConfig& config, Link& link, Latecomers& status)
       : config_(config), link_(link), status_(status), greeting_(Greeting::Of(config)) {
     link_.Send(Message::kHello, kMagic, greeting_.version, greeting_.nonce, greeting_.job,
                greeting_.rank, greeting_.num_workers);
@@ -36,27 +36,31 @@ class Attempt {
     }
     if (!link_.ended() || !admitted_) return std::nullopt;
     MarkAsVictim();
-    Fail(ErrorKind::kPeerFailed, "rank 0 left before the job could start: ", status_);
+    throw Blame(0, ErrorKind::kPeerFailed,
+                "rank 0 left before the job could start: ", status_.text);
   }
 
  private:
   std::optional<double> Handle(Reader frame) {
     const auto message = frame.Get<Message>();
     if (message == Message::kRejected) {
-      if (admitted_) MarkAsVictim();
-      Fail(ErrorKind::kPeerFailed, frame.Get<std::string>());
+      const auto why = frame.Get<std::string>();
+      if (!admitted_) throw Error(ErrorKind::kPeerFailed, Cause::kInvalid, config_.rank, why);
+      MarkAsVictim();
+      throw Blame(frame.GetWorker(), ErrorKind::kPeerFailed, why);
     } else if (message == Message::kChallenge && greeting_.challenge.empty()) {
       greeting_.challenge = frame.Get<std::string>();
       link_.Send(Message::kProof, greeting_.Sign(config_, Side::kWorker));
     } else if (message == Message::kWelcome && !greeting_.challenge.empty()) {
       admitted_ = greeting_.Verify(config_, Side::kCoordinator, frame.Get<std::string>());
       if (!admitted_) {
-        Fail(ErrorKind::kPeerFailed, "whoever listens at ", config_.address,
-             " is not rank 0: it does not know this worker's COLLECTIVE_TOKEN");
+        throw Error(ErrorKind::kPeerFailed, Cause::kInvalid, std::nullopt,
+                    Concat("whoever listens at ", config_.address,
+                           " is not rank 0: it does not know this worker's COLLECTIVE_TOKEN"));
       }
       link_.Trust();
     } else if (message == Message::kWaiting && admitted_) {
-      status_ = frame.Get<std::string>();
+      status_ = {frame.Get<std::string>(), frame.GetWorker()};
     } else if (message == Message::kStart && admitted_) {
       if (const auto seconds = frame.Get<double>(); seconds > 0) return seconds;
       Malformed();
@@ -68,7 +72,7 @@ class Attempt {
 
   const JobConfig& config_;
   Link& link_;
-  std::string& status_;
+  Latecomers& status_;
   Greeting greeting_;
   bool admitted_ = false;
 };
@@ -98,11 +102,8 @@ std::string AdviseOnLoopback(const JobConfig& config, const Interface& interface
   return " On this host that name means loopback, which other hosts cannot reach: give an address.";
 }
 
-}  // namespace
-
-Membership Rendezvous(const JobConfig& config, const Wait& wait) {
+Membership AwaitStart(const JobConfig& config, const Wait& wait) {
   Membership membership;
-  std::string status;
   while (true) {
     Descriptor socket;
     std::string why_not = "it does not answer as one";
@@ -112,7 +113,8 @@ Membership Rendezvous(const JobConfig& config, const Wait& wait) {
     } else if (!membership.coordinator) {
       socket = StartCoordinator(config, wait, membership);
     }
-    status = Concat("rank 0 was not found at ", config.address, " (", why_not, ").");
+    Latecomers status{Concat("rank 0 was not found at ", config.address, " (", why_not, ").")};
+    if (config.rank != 0) status.worker = 0;
     if (socket) {
       membership.link = std::make_unique<Link>(std::move(socket));
       if (const auto seconds = Attempt(config, *membership.link, status).Run(wait)) {
@@ -122,11 +124,24 @@ Membership Rendezvous(const JobConfig& config, const Wait& wait) {
     }
     if (wait.cancelled()) Fail(ErrorKind::kCancelled, "the start-up was cancelled");
     if (wait.expired()) {
-      Fail(ErrorKind::kTimeout, "rank ", config.rank, " waited ", wait.seconds(),
-           " s for the job to start: ", status, AdviseOnLoopback(config, membership.interface),
-           " COLLECTIVE_STARTUP_TIMEOUT sets how long a strategy waits.");
+      throw Blame(status.worker, ErrorKind::kTimeout, "rank ", config.rank, " waited ",
+                  wait.seconds(), " s for the job to start: ", status.text,
+                  AdviseOnLoopback(config, membership.interface),
+                  " COLLECTIVE_STARTUP_TIMEOUT sets how long a strategy waits.");
     }
     std::this_thread::sleep_for(kPollInterval);
+  }
+}
+
+}  // namespace
+
+Membership Rendezvous(const JobConfig& config, const Wait& wait) {
+  try {
+    return AwaitStart(config, wait);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kPeerFailed || error.kind() == ErrorKind::kTimeout) throw;
+    // A bad address, a socket that failed, or a caller that gave up.
+    throw Blame(config.rank, error.kind(), error.what());
   }
 }
 

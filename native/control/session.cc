@@ -51,7 +51,7 @@ std::vector<std::shared_ptr<Session>> Session::All() {
 }
 
 void Session::LeaveAll(const std::string& last_words) {
-  for (const auto& session : All()) session->Leave(last_words.substr(0, kMaxReasonBytes));
+  for (const auto& session : All()) session->Leave(ValidUtf8(last_words, kMaxReasonBytes));
 }
 
 Session::Session(const JobConfig& config, const Wait& wait)
@@ -71,12 +71,12 @@ void Session::Leave(const std::string& last_words) {
     }
     if (!last_words_.empty()) return;
     last_words_ = last_words;
-    const std::string why = Concat("rank ", rank_, " ", last_words);
+    const Error goodbye = Blame(rank_, ErrorKind::kPeerFailed, last_words);
+    const Error why = Named(rank_, goodbye);
     for (const auto& [seat, weak] : enrolled_) {
-      if (const auto progress = weak.lock())
-        Announce(seat.first, {progress->completed(), ErrorKind::kPeerFailed, why});
+      if (const auto progress = weak.lock()) Announce(seat.first, {progress->completed(), why});
     }
-    Send(Message::kGoodbye, last_words);
+    Send(Message::kGoodbye, goodbye);
     AddDeparture({rank_, true, why});
   }
   doorbell_.Ring();
@@ -91,25 +91,26 @@ void Session::Listen() {
   Clock::time_point last_heartbeat = Clock::now();
   for (std::unique_lock lock(mutex_);;) {
     const double lap = attention.Lap();
-    std::string loss;
+    std::optional<Error> loss;  // Of rank 0.
     try {
       link.Flush();
       while (const auto frame = link.Receive()) Handle(Reader(*frame));
       silence = link.TakeHeard() || rank_ == 0 ? 0 : silence + lap;
-      if (silence > patience_.heartbeat_seconds) loss = DescribeSilence(silence);
-      if (link.ended()) loss = kDied;
+      if (silence > patience_.heartbeat_seconds) loss = FellSilent(0, silence);
+      if (link.ended()) loss = Died(0);
     } catch (const Error&) {
-      loss = "sent a malformed message";
+      loss = BrokeProtocol(0, "sent a malformed message");
     }
     const bool left = !last_words_.empty();
     const bool dismissed = std::any_of(departures_.begin(), departures_.end(),
                                        [&](const Departure& each) { return each.worker == rank_; });
-    if (!loss.empty() && !dismissed) {
-      AddDeparture({0, false, "rank 0 " + loss});
-      link.Send(Message::kGoodbye, "has left the job, because rank 0 " + loss);  // If it wakes.
+    if (loss && !dismissed) {
+      AddDeparture({0, false, Named(0, *loss)});
+      // Rank 0 reads this if it wakes.
+      link.Send(Message::kGoodbye,
+                loss->Reworded("has left the job, because rank 0 ", loss->what()));
     }
-    disconnected_ =
-        !loss.empty() || (left && (link.delivered() || (leaving += lap) > kConfirmSeconds));
+    disconnected_ = loss || (left && (link.delivered() || (leaving += lap) > kConfirmSeconds));
     changed_.notify_all();
     if (disconnected_) return;
 
@@ -134,14 +135,11 @@ void Session::Handle(Reader frame) {
     return rank_ == 0 ? void() : timeline::SetRecording(on);
   }
   if (message == Message::kDeparture)
-    return AddDeparture({frame.Get<int>(), frame.Get<uint8_t>() != 0, frame.Get<std::string>()});
+    return AddDeparture({frame.Get<int>(), frame.Get<uint8_t>() != 0, frame.GetError()});
 
   const auto group_id = frame.Get<std::string>();
   if (message == Message::kAbort) {
-    const auto after = frame.Get<uint64_t>();
-    const auto kind =
-        std::clamp(frame.Get<ErrorKind>(), ErrorKind::kPeerFailed, ErrorKind::kSystem);
-    AddEnding(group_id, {after, kind, frame.Get<std::string>()});
+    AddEnding(group_id, {frame.Get<uint64_t>(), frame.GetError()});
   } else if (message == Message::kQuestion) {
     std::vector<Position> positions;
     for (const auto& [seat, weak] : enrolled_) {
@@ -180,15 +178,14 @@ bool Session::AddEnding(const std::string& group_id, Ending ending) {
 }
 
 void Session::Announce(const std::string& group_id, const Ending& ending) {
-  if (AddEnding(group_id, ending))
-    Send(Message::kAbort, group_id, ending.after, ending.kind, ending.why);
+  if (AddEnding(group_id, ending)) Send(Message::kAbort, group_id, ending.after, ending.why);
   changed_.notify_all();
 }
 
 void Session::Abort(const Group& group, const Error& error) {
   const std::lock_guard lock(mutex_);
-  const std::string why = std::string(error.what()).substr(0, kMaxReasonBytes);
-  Announce(group.id, {group.progress->completed(), error.kind(), why});
+  const Error why = error.Reworded(ValidUtf8(error.what(), kMaxReasonBytes));
+  Announce(group.id, {group.progress->completed(), why});
 }
 
 bool Session::WillEnd(const Group& group) {
@@ -250,7 +247,7 @@ bool Session::Concerns(const Departure& departure, const Group& group) const {
                      [&](const Member& member) { return member.worker == departure.worker; });
 }
 
-std::optional<std::string> Session::FindDeparture(const Group& group) {
+std::optional<Error> Session::FindDeparture(const Group& group) {
   const std::lock_guard lock(mutex_);
   for (const Departure& departure : departures_) {
     if (Concerns(departure, group)) return departure.why;
@@ -269,15 +266,14 @@ std::optional<Error> Session::FindFailureLocked(const Group& group, double grace
   std::optional<Error> failure;
   for (size_t i = 0; ended && !failure && i < endings->second.size(); ++i) {
     const Ending& ending = endings->second[i];
-    if (ending.after <= group.progress->finished()) failure.emplace(ending.kind, ending.why);
+    if (ending.after <= group.progress->finished()) failure = ending.why;
   }
   // A survivor that leaves after a loss must not be blamed in place of the lost worker.
   if (failure && failure->kind() == ErrorKind::kPeerFailed) grace_seconds = 0;
   for (const Departure& departure : departures_) {
     // A worker that says goodbye has first ended its groups, each at the right call.
     if (!Concerns(departure, group) || (departure.said_goodbye && ended)) continue;
-    if (SecondsSince(departure.when) >= grace_seconds)
-      return Error(ErrorKind::kPeerFailed, departure.why);
+    if (SecondsSince(departure.when) >= grace_seconds) return departure.why;
   }
   return failure;
 }
@@ -289,7 +285,8 @@ std::vector<std::string> Session::Round(const Group& group, const std::string& b
   if (auto failure = FindFailureLocked(group, 0)) throw *failure;
   const auto [entry, is_new] = answers_.try_emplace({group.id, group.rank});
   if (!is_new)
-    Fail(ErrorKind::kInvalid, "two threads of ", group.own_name(), " used its job at once");
+    throw Blame(rank_, ErrorKind::kInvalid, "two threads of ", group.own_name(),
+                " used its job at once");
   std::shared_ptr<void> forget(nullptr, [&, entry = entry](void*) {
     if (!lock) lock.lock();
     answers_.erase(entry);
@@ -306,8 +303,7 @@ std::vector<std::string> Session::Round(const Group& group, const std::string& b
     if (auto failure = FindFailureLocked(group, 0)) throw *failure;
     // An answer comes before the news of a departure, and through rank 0, in the group or not.
     for (const Departure& departure : departures_) {
-      if (departure.worker == 0 || Concerns(departure, group))
-        Fail(ErrorKind::kPeerFailed, departure.why);
+      if (departure.worker == 0 || Concerns(departure, group)) throw departure.why;
     }
     if (answer.missing && !withdrawal) Malformed();
     if (answer.missing || (withdrawal && withdrawal->expired())) break;
@@ -324,15 +320,15 @@ std::vector<std::string> Session::Round(const Group& group, const std::string& b
     checked = Clock::now();
     lock.lock();
   }
-  if (!answer.missing) Fail(ErrorKind::kTimeout, "rank 0 does not answer ", group.own_name());
-  if (cancelled) Fail(ErrorKind::kCancelled, "the collective was cancelled");
-  std::vector<std::string> late;
+  if (!answer.missing)
+    throw Blame(0, ErrorKind::kTimeout, "rank 0 does not answer ", group.own_name());
+  if (cancelled) throw group.Cancelled();
   for (int rank : *answer.missing) {
     if (rank < 0 || rank >= group.size()) Malformed();
-    late.push_back(group.members[rank].name);
   }
+  const Latecomers late = group.NameLatecomers(*answer.missing);
   lock.unlock();
-  throw wait.Timeout(group.own_name(), Enumerate(late));
+  throw wait.Timeout(group.own_name(), late);
 }
 
 }  // namespace collective::control

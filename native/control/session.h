@@ -41,7 +41,7 @@ class Session final : public Supervisor {
   void Enrol(const Group& group) override;
   std::vector<Position> Locate(const Group& group) override;
   void AwaitTransfers(const Group& group) override;
-  std::optional<std::string> FindDeparture(const Group& group) override;
+  std::optional<Error> FindDeparture(const Group& group) override;
   void Abort(const Group& group, const Error& error) override;
   std::optional<Error> FindFailure(const Group& group, double grace_seconds) override;
   bool WillEnd(const Group& group) override;
@@ -60,13 +60,12 @@ class Session final : public Supervisor {
   struct Departure {
     int worker;
     bool said_goodbye;
-    std::string why;
+    Error why;  // It blames another worker if this one left because of that one.
     Clock::time_point when = Clock::now();
   };
   struct Ending {
     uint64_t after;  // Calls up to this one may still complete.
-    ErrorKind kind;
-    std::string why;
+    Error why;
   };
 
   static std::vector<std::shared_ptr<Session>> All();

@@ -21,6 +21,11 @@ class Batch : public std::enable_shared_from_this<Batch> {
   // Null if the lane has none, as after Cancel.
   static std::shared_ptr<Batch> Find(int64_t queue_key, const std::string& lane);
 
+  // The error for an op that awaits a call which no batch has.
+  static Error NotStarted() {
+    return Error(ErrorKind::kSystem, "A collective was awaited that had not been started.");
+  }
+
   // Submits a task, whose `done` is optional. Its `run` is kept until its work has ended, and so
   // may own the inputs; `result` is kept until it is taken.
   //

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <string>
 #include <type_traits>
@@ -18,7 +19,7 @@ inline const char* At(const void* base, size_t offset) {
 }
 inline char* At(void* base, size_t offset) { return static_cast<char*>(base) + offset; }
 
-// Builds a message from plain values, strings and vectors of them.
+// Builds a message from plain values, strings, errors and vectors of them.
 class Writer {
  public:
   template <typename T>
@@ -32,6 +33,11 @@ class Writer {
     Put<uint64_t>(text.size());
     bytes_ += text;
     return *this;
+  }
+
+  Writer& Put(const Error& error) {
+    Put(error.kind()).Put(error.cause()).Put(error.worker().value_or(-1));
+    return Put(std::string(error.what()));
   }
 
   template <typename T>
@@ -68,6 +74,20 @@ class Reader {
     std::vector<T> items;
     for (uint64_t left = Get<uint64_t>(); left > 0; --left) items.push_back(Get<T>());
     return items;
+  }
+
+  // Reads an error that ends a group, and cuts its message to `max_bytes`.
+  Error GetError(size_t max_bytes = std::string::npos) {
+    const ErrorKind kind = std::clamp(Get<ErrorKind>(), ErrorKind::kPeerFailed, ErrorKind::kSystem);
+    const Cause cause = std::min(Get<Cause>(), Cause::kSystem);
+    const std::optional<int> worker = GetWorker();
+    return Error(kind, cause, worker, ValidUtf8(Get<std::string>(), max_bytes));
+  }
+
+  // Reads a worker's rank, for which a negative number means none.
+  std::optional<int> GetWorker() {
+    const int worker = Get<int>();
+    return worker < 0 ? std::nullopt : std::optional(worker);
   }
 
  private:

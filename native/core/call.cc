@@ -100,19 +100,18 @@ Header Call::MakeHeader(uint64_t instance_key) const {
   return header;
 }
 
-std::string Call::Describe() const {
-  std::string text = options.name.empty() ? "gave no name" : "named it '" + options.name + "'";
-  std::replace(text.begin(), text.end(), '\n', ' ');
-  text += Concat("\ncalled ", NameOf(operation), "\n");
-  if (Reduces(*this)) text += Concat("asked for the ", NameOf(op), "\n");
-  if (operation == Operation::kBroadcast) text += Concat("named root ", root, "\n");
-  if (operation == Operation::kAllGather) text += Concat("named axis ", axis, "\n");
+std::vector<std::string> Call::Describe() const {
+  std::vector<std::string> items{Concat("called ", NameOf(operation))};
+  if (Reduces(*this)) items.push_back(Concat("asked for the ", NameOf(op)));
+  if (operation == Operation::kBroadcast) items.push_back(Concat("named root ", root));
+  if (operation == Operation::kAllGather) items.push_back(Concat("named axis ", axis));
   for (const Operand& operand : operands) {
-    text += Concat("passed ", NameOf(dtype), Bracketed(operand.shape, FreeAxis(*this)), "\n");
+    items.push_back(Concat("passed ", NameOf(dtype), Bracketed(operand.shape, FreeAxis(*this))));
   }
-  text += Concat("passed only ", operands.size(), " tensor(s)\n");
-  if (operation == Operation::kReduceScatter) text += "passed splits " + Bracketed(splits) + "\n";
-  return text + (options.label.empty() ? "gave no label" : "was at '" + options.label + "'");
+  items.push_back(Concat("passed only ", operands.size(), " tensor(s)"));
+  if (operation == Operation::kReduceScatter) items.push_back("passed splits " + Bracketed(splits));
+  items.push_back(options.label.empty() ? "gave no label" : "was at '" + options.label + "'");
+  return items;
 }
 
 size_t Call::CountBytes() const {

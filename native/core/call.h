@@ -86,8 +86,8 @@ struct Call {
   // Fills in defaults and sets `problem`.
   void Validate(int group_size);
   Header MakeHeader(uint64_t instance_key) const;
-  // The contents of the digest in words, an item a line, for when digests differ.
-  std::string Describe() const;
+  // The contents of the digest in words, for when digests differ. The name is left out.
+  std::vector<std::string> Describe() const;
   size_t CountBytes() const;
 };
 

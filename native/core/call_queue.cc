@@ -31,8 +31,6 @@ bool IsCancelled(const CallQueue::Task& task) {
 // Deferred tasks are finished after this long with nothing to do, as their step may have failed.
 constexpr std::chrono::seconds kLongestDeferral{2};
 
-const Error kCancelledInQueue(ErrorKind::kCancelled, "the collective was cancelled");
-
 }  // namespace
 
 CallQueue::CallQueue(std::shared_ptr<Communicator> communicator, double patience_seconds,
@@ -61,15 +59,21 @@ std::shared_ptr<CallQueue> CallQueue::Find(int64_t key) {
   return found == registry.queues.end() ? nullptr : found->second;
 }
 
+Error CallQueue::Closed() {
+  return Error(ErrorKind::kAborted, Cause::kClosed, std::nullopt,
+               "The group of this collective is closed: its strategy was closed or dropped, "
+               "Horovod has been shut down, or its process set removed.");
+}
+
 void CallQueue::Submit(Task task) {
   if (!communicator_->InOwnProcess()) {
-    const Error error(ErrorKind::kInvalid, Communicator::kForkedMessage);
+    const Error error = communicator_->ForkedError();
     return task.done(&error);
   }
   std::unique_lock lock(mutex_);
   if (closed_) {
     lock.unlock();
-    const Error error(ErrorKind::kAborted, "the communicator has been closed");
+    const Error error = Closed();
     return task.done(&error);
   }
   if (task.may_hurry && !in_turn_ && waiting_.empty() && plan_.empty() &&
@@ -144,7 +148,8 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
   };
   std::optional<Error> failure;
   try {
-    if (task.first_offered ? options.cancelled() : IsCancelled(task)) throw kCancelledInQueue;
+    if (task.first_offered ? options.cancelled() : IsCancelled(task))
+      throw communicator_->group().Cancelled();
     if (!task.first_offered) task.first_offered = Clock::now();
     // While other lanes keep moving, nothing else would end the wait of one that is stuck.
     if (!stalled_since_ && SecondsSince(*task.first_offered) > TimeoutOf(task)) {
@@ -163,7 +168,7 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
   } catch (const Error& error) {
     failure = error;
   } catch (const std::exception& error) {
-    failure.emplace(ErrorKind::kSystem, error.what());
+    failure = Blame(communicator_->group().own_worker(), ErrorKind::kSystem, error.what());
   }
   stalled_since_.reset();
   const Error* error = failure ? &*failure : nullptr;
@@ -260,11 +265,12 @@ void CallQueue::Negotiate(const Task& task) {
   size_t other = first;
   while (other + 1 < offers.size() && (offers[other].empty() || offers[other] == offers[first]))
     ++other;
-  Fail(ErrorKind::kMismatch, "The replicas wait in different collectives: ", members[first].name,
-       " in ", Enumerate(offers[first]), "; ", members[other].name, " in ",
-       Enumerate(offers[other]),
-       ".\nCalls match between threads of the same name, and in a v1 graph between ops that were "
-       "built in the same order. Every worker must make, or fetch, the same ones.");
+  throw Blame(
+      members[other].worker, ErrorKind::kMismatch,
+      "The replicas wait in different collectives: ", members[first].name, " in ",
+      Enumerate(offers[first]), "; ", members[other].name, " in ", Enumerate(offers[other]),
+      ".\nCalls match between threads of the same name, and in a v1 graph between ops that were "
+      "built in the same order. Every worker must make, or fetch, the same ones.");
 }
 
 void CallQueue::DropCancelled() {
@@ -277,8 +283,9 @@ void CallQueue::DropCancelled() {
     }
   }
   for (Task& task : dropped) {
-    AbortIfGivenUp(task, &kCancelledInQueue);
-    task.done(&kCancelledInQueue);
+    const Error error = communicator_->group().Cancelled();
+    AbortIfGivenUp(task, &error);
+    task.done(&error);
   }
 }
 

@@ -49,10 +49,13 @@ class CallQueue {
   // The queue whose key() this is, or null once it has closed. Graphs hold keys, not pointers.
   static std::shared_ptr<CallQueue> Find(int64_t key);
 
+  // The error for a call on a queue that has closed.
+  static Error Closed();
+
   int64_t key() const { return key_; }
   Communicator& communicator() const { return *communicator_; }
 
-  // It may finish the task before it returns.
+  // Queues the task, or runs and finishes it at once if its peers are there.
   void Submit(Task task);
 
   // Closes the communicator, fails what is waiting, and ends the thread.

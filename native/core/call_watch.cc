@@ -30,27 +30,29 @@ void CallWatch::OnStall(double seconds) {
   if (seconds < due) return;
   ++warnings_;
   Warn(Concat(title(), " is stalled: ", group_.own_name(), " has waited ", due, " s for ",
-              DescribeWait("its peers")));
+              DescribeWait({}).text));
 }
 
-std::string CallWatch::DescribeWait(const std::string& late) {
+Latecomers CallWatch::DescribeWait(const Latecomers& guess) {
   const std::vector<Position> answers = group_.supervisor->Locate(group_);
-  if (answers.empty()) return late;
+  if (answers.empty()) return guess;
   std::vector<std::optional<Position>> positions(group_.size());
   for (const Position& answer : answers) positions[answer.rank] = answer;
 
-  std::vector<std::string> behind;
+  std::vector<int> behind;
   std::map<std::string, std::vector<std::string>> by_place;
   for (int r = 0; r < group_.size(); ++r) {
     const std::string& name = group_.members[r].name;
-    if (!positions[r] || positions[r]->entered < instance_key_) behind.push_back(name);
+    if (!positions[r] || positions[r]->entered < instance_key_) behind.push_back(r);
     by_place[Describe(positions[r])].push_back(name);
   }
   std::string places;
   for (const auto& [place, names] : by_place) {
     places += Concat(places.empty() ? "" : "; ", Enumerate(names), ": ", place);
   }
-  return Concat(behind.empty() ? late : Enumerate(behind), ". Last collectives: ", places, ".");
+  // If all have arrived, the rank that this one waits for may itself be waiting for another.
+  const Latecomers late = behind.empty() ? Latecomers{guess.text} : group_.NameLatecomers(behind);
+  return {Concat(late.text, ". Last collectives: ", places, "."), late.worker};
 }
 
 }  // namespace collective

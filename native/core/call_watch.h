@@ -16,7 +16,7 @@ class CallWatch final : public StallObserver {
   std::string title() const;
 
   void OnStall(double seconds) override;
-  std::string DescribeWait(const std::string& late) override;
+  Latecomers DescribeWait(const Latecomers& guess) override;
 
  private:
   const Group& group_;

@@ -12,7 +12,7 @@
 namespace collective {
 
 struct Member {
-  int worker;
+  int worker;        // The job's rank of the process that it is in.
   std::string name;  // As messages give it: "rank 1", or "rank 1 (CPU:0)".
 };
 
@@ -26,28 +26,38 @@ struct Group {
   std::shared_ptr<Progress> progress = std::make_shared<Progress>();
 
   int size() const { return static_cast<int>(members.size()); }
-  const std::string& own_name() const { return members[rank].name; }
-  bool in_one_process() const {
-    return std::all_of(members.begin(), members.end(),
-                       [&](const Member& each) { return each.worker == members[0].worker; });
+  const Member& own() const { return members[rank]; }
+  const std::string& own_name() const { return own().name; }
+  int own_worker() const { return own().worker; }
+  // How many of the members are in this process.
+  int CountOwnReplicas() const {
+    return std::count_if(members.begin(), members.end(),
+                         [&](const Member& each) { return each.worker == own_worker(); });
   }
+  bool in_one_process() const { return CountOwnReplicas() == size(); }
+
+  // An error that blames this rank's worker, with a message that begins with this rank's name.
+  template <typename... Parts>
+  [[nodiscard]] Error OwnFault(ErrorKind kind, const Parts&... parts) const {
+    return Blame(own_worker(), kind, own_name(), " ", parts...);
+  }
+  // The errors for a caller that gives up: before the call has begun, and once it has.
+  Error Cancelled() const {
+    return Blame(own_worker(), ErrorKind::kCancelled, "the collective was cancelled");
+  }
+  Error CancelledInTransfer() const {
+    return OwnFault(ErrorKind::kAborted, "was cancelled in mid-transfer");
+  }
+
+  // Names the members with these ranks, and blames the first.
+  Latecomers NameLatecomers(const std::vector<int>& ranks) const;
 };
 
 // While a group is being set up: gives every participant's bytes to all, the leader's first.
 using Bootstrap = std::function<std::vector<std::string>(const std::string&)>;
 
-// Runs one step of a set-up. If it throws for any participant, it throws for all.
-inline void RunTogether(const Bootstrap& bootstrap, const std::string& own_name,
-                        const std::function<void()>& step) {
-  std::string problem;
-  try {
-    step();
-  } catch (const std::exception& error) {
-    problem = own_name + " " + error.what();
-  }
-  for (const std::string& reported : bootstrap(problem)) {
-    if (!reported.empty()) throw Error(ErrorKind::kSystem, reported);
-  }
-}
+// Runs one step of a set-up. If it throws for any participant, all throw an error that blames the
+// first such one. `own` is this participant.
+void RunTogether(const Bootstrap& bootstrap, const Member& own, const std::function<void()>& step);
 
 }  // namespace collective

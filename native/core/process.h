@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "native/core/descriptor.h"
+#include "native/core/text.h"
 
 namespace collective {
 
@@ -28,7 +29,7 @@ inline std::string Environment(const char* name) {
 }
 
 inline void Warn(const std::string& message) {
-  std::fputs(("collective_strategy: warning: " + message + "\n").c_str(), stderr);
+  std::fputs(("collective_strategy: warning: " + ValidUtf8(message) + "\n").c_str(), stderr);
 }
 
 // Whether this library started the current thread, and so need not restore its settings.

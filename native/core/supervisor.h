@@ -34,7 +34,7 @@ class Supervisor {
   virtual void AwaitTransfers(const Group& group) = 0;
 
   // Why the first of the group's workers to leave the job did so, if any has.
-  virtual std::optional<std::string> FindDeparture(const Group& group) = 0;
+  virtual std::optional<Error> FindDeparture(const Group& group) = 0;
 
   // Fails, on every rank, the group's calls after those that this rank has completed.
   virtual void Abort(const Group& group, const Error& error) = 0;

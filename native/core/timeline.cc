@@ -28,19 +28,6 @@ State& GetState() {
 
 std::atomic<bool> recording{false};
 
-std::string Quoted(const std::string& text) {
-  std::ostringstream json;
-  json << '"' << std::hex << std::setfill('0');
-  for (const unsigned char letter : text) {
-    if (letter < ' ' || letter == '"' || letter == '\\') {
-      json << "\\u" << std::setw(4) << int{letter};
-    } else {
-      json << letter;
-    }
-  }
-  return json.str() + '"';
-}
-
 bool Append(State& state, const std::string& text) {
   const std::string bytes = text + std::string(kEnd);
   const auto written = pwrite(state.file.get(), bytes.data(), bytes.size(), state.length);
@@ -100,7 +87,7 @@ void Span::EndWait() {
 void Span::Record(const Group& group, const Call& call, uint64_t instance_key, bool failed) const {
   if (!recording_) return;
   const double end = Now(), waited = handshake_end_ ? handshake_end_ : end;
-  const int worker = group.members[group.rank].worker;
+  const int worker = group.own_worker();
   const std::string track = Concat(R"(,"pid":)", worker, R"(,"tid":)",
                                    1 + Digest().Add(group.id).Add(group.rank).value() % 1000000);
   std::ostringstream json;
@@ -113,13 +100,13 @@ void Span::Record(const Group& group, const Call& call, uint64_t instance_key, b
            << R"({"ph":"M","name":"process_name")" << track << R"(,"args":{"name":"rank )" << worker
            << "\"}},\n"
            << R"({"ph":"M","name":"thread_name")" << track << R"(,"args":{"name":)"
-           << Quoted(group.own_name() + ", group " + group.key) << "}}";
+           << QuoteForJson(group.own_name() + ", group " + group.key) << "}}";
     }
   }
   // Whole microseconds, so that rounding cannot make a part stick out of its call.
   const auto slice = [&](const std::string& name, double from, double to) {
     json << ",\n"
-         << R"({"ph":"X","name":)" << Quoted(name) << track << R"(,"ts":)" << std::floor(from)
+         << R"({"ph":"X","name":)" << QuoteForJson(name) << track << R"(,"ts":)" << std::floor(from)
          << R"(,"dur":)" << std::floor(to) - std::floor(from);
   };
   const CallOptions& options = call.options;

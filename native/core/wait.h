@@ -36,13 +36,19 @@ class Attention {
   Clock::time_point last_ = Clock::now();
 };
 
-// Follows the waits of one call.
+// The ranks that a call is waiting for.
+struct Latecomers {
+  std::string text = "its peers";
+  std::optional<int> worker = std::nullopt;  // That of the first, if it is known.
+};
+
+// Is told how long a call has been waiting, and explains the wait if it times out.
 class StallObserver {
  public:
   // The caller has been asleep on its peers for `seconds`, or with 0, is so no longer.
   virtual void OnStall(double seconds) = 0;
-  // Who is late, and where every rank is. `late` is the transport's own idea of the first.
-  virtual std::string DescribeWait(const std::string& late) = 0;
+  // Says who is late, and where every rank is. `guess` is whom the transport is waiting for.
+  virtual Latecomers DescribeWait(const Latecomers& guess) = 0;
 
  protected:
   ~StallObserver() = default;
@@ -63,10 +69,11 @@ class Wait {
   bool expired() const { return SecondsSince(start_) >= seconds_; }
   bool cancelled() const { return cancelled_ && cancelled_(); }
 
-  // It may ask the other workers, so hold no lock.
-  Error Timeout(const std::string& own_name, const std::string& late) const {
-    return Error(ErrorKind::kTimeout, Concat(own_name, " waited ", seconds_, " s for ",
-                                             observer_ ? observer_->DescribeWait(late) : late));
+  // The error for a wait that has expired. It may ask the other workers, so hold no lock.
+  Error Timeout(const std::string& own_name, const Latecomers& guess) const {
+    const Latecomers late = observer_ ? observer_->DescribeWait(guess) : guess;
+    return Blame(late.worker, ErrorKind::kTimeout, own_name, " waited ", seconds_, " s for ",
+                 late.text);
   }
 
  private:

@@ -29,7 +29,9 @@ Engine::Engine(int gpu, Group group, std::shared_ptr<Channel> channel, const Uni
   });
 }
 
-Engine::~Engine() { Shutdown(Error(ErrorKind::kAborted, "the communicator has been closed")); }
+Engine::~Engine() {
+  Shutdown(Blame(group_.own_worker(), ErrorKind::kAborted, "the communicator has been closed"));
+}
 
 void Engine::Shutdown(const Error& cause) {
   watchdog_.Abort(cause);
@@ -57,9 +59,9 @@ void Engine::Guarded(const Wait& wait, const std::function<void()>& body) {
     body();
   } catch (const std::exception& thrown) {
     const auto* error = dynamic_cast<const Error*>(&thrown);
-    const ErrorKind kind = error ? error->kind() : ErrorKind::kSystem;
-    const Error named(kind,
-                      (kind == ErrorKind::kSystem ? group_.own_name() + " " : "") + thrown.what());
+    // A failure of CUDA or NCCL does not say whose it is.
+    const bool is_own = !error || (error->kind() == ErrorKind::kSystem && !error->worker());
+    const Error named = is_own ? group_.OwnFault(ErrorKind::kSystem, thrown.what()) : *error;
     // The peers hear first: an abort may have to wait for theirs. NCCL's report of a dead peer
     // gives way to ours, which names it.
     const Error cause = channel_->Failure().value_or(named);
@@ -108,9 +110,8 @@ void Engine::Await(const std::function<bool()>& done) const {
     checked = Clock::now();
     if (auto verdict = watchdog_.verdict()) throw *verdict;
     handle_->IsSettled();
-    if (SecondsSince(start) > kCancelGraceSeconds && wait_->cancelled()) {
-      Fail(ErrorKind::kAborted, group_.own_name(), " was cancelled in mid-transfer");
-    }
+    if (SecondsSince(start) > kCancelGraceSeconds && wait_->cancelled())
+      throw group_.CancelledInTransfer();
     return false;
   });
 }

@@ -17,7 +17,7 @@ constexpr char kAdvice[] =
 
 UniqueId ShareId(const Group& first, const Bootstrap& bootstrap) {
   UniqueId id{};
-  RunTogether(bootstrap, first.own_name(), [&] {
+  RunTogether(bootstrap, first.own(), [&] {
     const int result = first.rank == 0 ? Nccl().ncclGetUniqueId(&id) : kSuccess;
     if (result != kSuccess) {
       Fail(ErrorKind::kSystem, "cannot start NCCL: ", Nccl().ncclGetErrorString(result), ". ",
@@ -31,7 +31,7 @@ UniqueId ShareId(const Group& first, const Bootstrap& bootstrap) {
 Config Configure(const std::vector<Group>& ranks, const std::vector<int>& gpus,
                  const Bootstrap& bootstrap) {
   int64_t least_free = INT64_MAX;
-  RunTogether(bootstrap, ranks[0].own_name(), [&] {
+  RunTogether(bootstrap, ranks[0].own(), [&] {
     // A thread of its own, so that the caller's current GPU gets no context by accident.
     std::async(std::launch::async, [&] {
       on_own_thread = true;
@@ -69,10 +69,11 @@ std::vector<std::unique_ptr<Transport>> NcclTransport::Connect(
       transport->LoadDivision(Wait(wait.seconds()));
       return transport;
     } catch (const Error& error) {
-      hosts[i]->channel().Abort(
-          Error(error.kind(), Concat(ranks[i].own_name(), " ", error.what())));
+      const bool is_own = error.kind() == ErrorKind::kSystem && !error.worker();
+      hosts[i]->channel().Abort(is_own ? ranks[i].OwnFault(error.kind(), error.what())
+                                       : error.Reworded(ranks[i].own_name(), " ", error.what()));
       const Error cause = hosts[i]->channel().Failure().value_or(error);
-      Fail(cause.kind(), "NCCL's set-up or self-check failed: ", cause.what(), kAdvice);
+      throw cause.Reworded("NCCL's set-up or self-check failed: ", cause.what(), kAdvice);
     }
   };
   std::vector<std::future<std::unique_ptr<Transport>>> starting;
@@ -83,8 +84,7 @@ std::vector<std::unique_ptr<Transport>> NcclTransport::Connect(
   for (auto& each : starting) {
     while (each.wait_for(kPollInterval) != std::future_status::ready) {
       if (wait.cancelled())
-        hosts[0]->channel().Abort(
-            Error(ErrorKind::kAborted, ranks[0].own_name() + " was cancelled"));
+        hosts[0]->channel().Abort(ranks[0].OwnFault(ErrorKind::kAborted, "was cancelled"));
     }
     transports.push_back(each.get());
   }

@@ -168,6 +168,12 @@ int Join(Communicator& self, Timeout timeout) {
   return last;
 }
 
+std::vector<int> ListWorkers(const Communicator& self) {
+  std::vector<int> workers;
+  for (const Member& member : self.group().members) workers.push_back(member.worker);
+  return workers;
+}
+
 }  // namespace
 
 void BindCommunicator(py::module_& module) {
@@ -181,6 +187,9 @@ void BindCommunicator(py::module_& module) {
       .def_property_readonly("size", &Communicator::size)
       .def_property_readonly("transport", &Communicator::transport)
       .def_property_readonly("gpu", &Communicator::gpu)
+      .def_property_readonly("group_key", [](const Communicator& self) { return self.group().key; })
+      .def_property_readonly("instance_key", &Communicator::instance_key)
+      .def_property_readonly("_workers", ListWorkers)
       .def("all_reduce", AllReduce, "tensor"_a, "op"_a = "sum", py::kw_only(), out, stream, timeout)
       .def("broadcast", Broadcast, "tensor"_a, "root"_a = 0, py::kw_only(), out, stream, timeout)
       .def("all_gather", AllGather, "tensor"_a, "axis"_a = 0, py::kw_only(), stream, timeout)
@@ -192,7 +201,7 @@ void BindCommunicator(py::module_& module) {
       .def("exchange", Exchange, "data"_a, py::kw_only(), timeout)
       .def("split", Split, "color"_a, "key"_a = 0, py::kw_only(), timeout)
       .def(
-          "abort", [](Communicator& self, const std::string& reason) { self.Abort(reason); },
+          "abort", [](Communicator& self, const Text& reason) { self.Abort(ToMessage(reason)); },
           "reason"_a)
       .def("close", &Communicator::Close, py::call_guard<WithoutGil>());
 }

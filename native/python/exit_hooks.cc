@@ -1,7 +1,7 @@
 #include "native/python/exit_hooks.h"
 
 #include "native/control/session.h"
-#include "native/python/gil.h"
+#include "native/python/errors.h"
 
 namespace collective::python {
 namespace {
@@ -16,8 +16,8 @@ bool IsInteractive(const py::module_& sys) {
 std::string DescribeDeath(py::handle exception) {
   const py::object lines =
       py::module_::import("traceback").attr("format_exception_only")(exception);
-  const py::object text = py::str("").attr("join")(lines).attr("strip")();
-  return "has died of an exception: " + text.attr("encode")("utf-8", "replace").cast<std::string>();
+  const py::str text = py::str("").attr("join")(lines).attr("strip")();
+  return "has died of an exception: " + ToMessage(text);
 }
 
 void LeaveJobs() {

@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "native/control/session.h"
+#include "native/core/failure_report.h"
 #include "native/core/live_ranks.h"
 #include "native/core/loader.h"
 #include "native/job.h"
@@ -71,7 +72,7 @@ std::vector<std::shared_ptr<Communicator>> Connect(Job& job,
 std::pair<std::string, std::string> ChooseAlone(const std::vector<std::string>& devices,
                                                 const std::string& transport) {
   const TransportChoice choice = ChooseTransport({Offer::Make("", 0, transport, devices)});
-  return {choice.transport, choice.reason};
+  return {choice.transport, ValidUtf8(choice.reason)};
 }
 
 }  // namespace
@@ -94,6 +95,7 @@ PYBIND11_MODULE(native, module) {
   module.def("_find_cuda", [] { return nccl::Cuda().path; });
   module.def("_find_ucx", ucx::DescribeLibrary);
   module.def("_set_live_ranks", SetLiveRanks, "ranks"_a);
+  module.def("_take_compiled_failures", TakeCompiledFailures);
   const auto without_gil = py::call_guard<WithoutGil>();
   module.def("_start_timeline", control::Session::StartTimeline, "path"_a, without_gil);
   module.def("_stop_timeline", control::Session::StopTimeline, without_gil);
@@ -109,7 +111,8 @@ PYBIND11_MODULE(native, module) {
       .def_property_readonly("num_workers", &Job::num_workers)
       .def_property_readonly("local_rank", &Job::local_rank)
       .def_property_readonly("_hosts", &Job::hosts)
-      .def_property_readonly("transport_reason", [](const Job& job) { return job.choice().reason; })
+      .def_property_readonly("transport_reason",
+                             [](const Job& job) { return ValidUtf8(job.choice().reason); })
       .def("exchange", ExchangeInJob, "data"_a)
       .def("connect", Connect, "devices"_a = GroupConfig().devices, py::kw_only(),
            "transport"_a = "auto", "timeout"_a = kDefaultTimeoutSeconds);

@@ -6,7 +6,7 @@
 
 #include "native/core/call_queue.h"
 #include "native/python/ctrl_c.h"
-#include "native/python/gil.h"
+#include "native/python/errors.h"
 
 namespace collective::python {
 namespace {
@@ -25,7 +25,7 @@ class QueueOwner {
   int64_t key() const { return key_; }
 
   std::shared_ptr<CallQueue> queue() const {
-    if (!queue_) Fail(ErrorKind::kAborted, "the communicator has been closed");
+    if (!queue_) throw CallQueue::Closed();
     return queue_;
   }
 
@@ -37,10 +37,17 @@ class QueueOwner {
     key_ = queue_->key();
   }
 
-  bool has_ended() const { return !queue_ || queue_->communicator().HasEnded(); }
+  std::optional<Error> Failure() const {
+    return queue_ ? queue_->communicator().Failure() : CallQueue::Closed();
+  }
+  bool has_ended() const { return Failure().has_value(); }
+  py::object failure() const {
+    const std::optional<Error> error = Failure();
+    return error ? ToException(*error) : py::none();
+  }
 
-  void Abort(const std::string& reason) {
-    if (queue_) queue_->communicator().Abort(reason);
+  void Abort(const Text& reason) {
+    if (queue_) queue_->communicator().Abort(ToMessage(reason));
   }
 
   void Close() {
@@ -107,6 +114,7 @@ void BindQueue(py::module_& module) {
       .def(py::init<std::shared_ptr<Communicator>>(), "communicator"_a)
       .def_property_readonly("key", &QueueOwner::key)
       .def_property_readonly("has_ended", &QueueOwner::has_ended)
+      .def_property_readonly("failure", &QueueOwner::failure)
       .def("reopen", &QueueOwner::Reopen, "communicator"_a)
       .def("abort", &QueueOwner::Abort, "reason"_a)
       .def("close", &QueueOwner::Close);

@@ -7,8 +7,9 @@
 
 #include <atomic>
 #include <climits>
-#include <cstring>
 #include <thread>
+
+#include "native/core/bytes.h"
 
 namespace collective::shm {
 namespace {
@@ -25,6 +26,8 @@ constexpr microseconds kYieldWithinCall{500};
 constexpr microseconds kYieldInHurry{1000};
 // A call that has opened ends by itself, and giving it up ends the group, so it gets this long.
 constexpr double kCancelGraceSeconds = 1;
+
+constexpr size_t kMaxFailureBytes = 2047;  // Of the message.
 
 enum FailureState : uint32_t { kHealthy, kBeingWritten, kFailed };
 
@@ -50,8 +53,7 @@ struct Rounds::Control {
   std::atomic<uint32_t> sleepers;
   std::atomic<uint32_t> wake_ups;  // The futex.
   alignas(kCacheLine) std::atomic<uint32_t> failure_state;
-  ErrorKind failure_kind;
-  char failure_message[2048];
+  char failure[kMaxFailureBytes + kCacheLine];  // An Error as Writer puts it: fields, then message.
 };
 
 // The data follows. The header's cache line is the only other one that a small call touches.
@@ -69,10 +71,7 @@ Rounds::Rounds(std::shared_ptr<Segment> segment, Group group)
       group_(std::move(group)),
       box_bytes_(BoxBytes(group_.size())),
       crowded_(group_.size() > static_cast<int>(std::thread::hardware_concurrency())),
-      shares_process_(std::count_if(group_.members.begin(), group_.members.end(),
-                                    [&](const Member& each) {
-                                      return each.worker == group_.members[group_.rank].worker;
-                                    }) > 1),
+      shares_process_(group_.CountOwnReplicas() > 1),
       control_(*reinterpret_cast<Control*>(segment_->data())) {}
 
 Rounds::Box& Rounds::box(int rank, uint64_t round) const {
@@ -125,7 +124,7 @@ void Rounds::Complete(const Wait& wait, bool opening) {
       // A peer may complete the round and then leave, so the count has the last word.
       if (!reason || !Withdraw(target)) continue;
       if (reason->kind() != ErrorKind::kCancelled) throw *reason;
-      if (!opening) Fail(ErrorKind::kAborted, group_.own_name(), " was cancelled in mid-transfer");
+      if (!opening) throw group_.CancelledInTransfer();
       arrived_for.store(0, std::memory_order_relaxed);
       throw *reason;
     }
@@ -172,35 +171,33 @@ bool Rounds::Withdraw(uint64_t target) const {
 
 std::optional<Error> Rounds::AbortCause() const {
   if (control_.failure_state != kFailed) return std::nullopt;
-  return Error(control_.failure_kind, control_.failure_message);
+  return Reader({control_.failure, sizeof control_.failure}).GetError();
 }
 
 std::optional<Error> Rounds::Failure() const {
   if (auto cause = AbortCause()) return cause;
   if (find_failure_) return find_failure_();
-  if (auto departure = group_.supervisor->FindDeparture(group_))
-    return Error(ErrorKind::kPeerFailed, *departure);
-  return std::nullopt;
+  return group_.supervisor->FindDeparture(group_);
 }
 
 std::optional<Error> Rounds::FindReasonToStop(const Wait& wait, bool may_cancel) const {
   if (auto failure = Failure()) return failure;
-  if (may_cancel && wait.cancelled()) {
-    return Error(ErrorKind::kCancelled, "the collective was cancelled");
-  }
+  if (may_cancel && wait.cancelled()) return group_.Cancelled();
   if (!wait.expired()) return std::nullopt;
-  std::vector<std::string> late;
+  std::vector<int> late;
   for (int r = 0; r < group_.size(); ++r) {
-    if (box(r, completed_ + 1).round != completed_ + 1) late.push_back(group_.members[r].name);
+    if (box(r, completed_ + 1).round != completed_ + 1) late.push_back(r);
   }
-  return wait.Timeout(group_.own_name(), late.empty() ? "its peers" : Enumerate(late));
+  Latecomers guess = group_.NameLatecomers(late);
+  if (find_failure_) guess.worker.reset();  // It may be waiting for the rest of the larger group.
+  return wait.Timeout(group_.own_name(), guess);
 }
 
 void Rounds::Abort(const Error& error) {
   uint32_t expected = kHealthy;
   if (!control_.failure_state.compare_exchange_strong(expected, kBeingWritten)) return;
-  control_.failure_kind = error.kind();
-  std::strncpy(control_.failure_message, error.what(), sizeof control_.failure_message - 1);
+  const Error cut = error.Reworded(ValidUtf8(error.what(), kMaxFailureBytes));
+  Writer().Put(cut).bytes().copy(control_.failure, sizeof control_.failure);
   control_.failure_state = kFailed;
   WakeAll();
 }

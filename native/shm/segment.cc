@@ -104,13 +104,13 @@ std::shared_ptr<Segment> Segment::Share(size_t bytes, const Group& group, bool l
 
   std::shared_ptr<Segment> segment;
   int id = -1;
-  RunTogether(bootstrap, group.own_name(), [&] {
+  RunTogether(bootstrap, group.own(), [&] {
     if (!leader) return;
     segment = MapOnce(
         name, [&] { return group.in_one_process() ? Map(-1, bytes) : Create(name, bytes, id); });
   });
   id = Reader(bootstrap(Writer().Put(id).bytes())[0]).Get<int>();
-  RunTogether(bootstrap, group.own_name(), [&] {
+  RunTogether(bootstrap, group.own(), [&] {
     segment =
         MapOnce(name, [&] { return id < 0 ? Open(name, bytes) : OpenInSystemV(name, bytes, id); });
   });

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "native/core/call.h"
-#include "native/core/error.h"
+#include "native/core/call_queue.h"
+#include "native/tensorflow/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
 
@@ -18,7 +18,6 @@ using AsTensorFlowThread = tsl::port::ScopedFlushDenormal;
 // What a collective's op says about its call, for its kernel and its XLA form alike.
 struct Attributes {
   int64_t queue_key = 0;
-  bool horovod = false;
   CallOptions options;
   DType dtype = DType::kUInt8;
   ReduceOp op = ReduceOp::kSum;
@@ -34,7 +33,6 @@ struct Attributes {
     TF_RETURN_IF_ERROR(node.GetAttr("place", &place));
     TF_RETURN_IF_ERROR(node.GetAttr("label", &options.label));
     TF_RETURN_IF_ERROR(node.GetAttr("given_name", &options.name));
-    TF_RETURN_IF_ERROR(node.GetAttr("horovod", &horovod));
     TF_RETURN_IF_ERROR(node.GetAttr("timeout_seconds", &timeout_seconds));
     if (node.HasAttr("root")) TF_RETURN_IF_ERROR(node.GetAttr("root", &root));
     if (node.HasAttr("axis")) TF_RETURN_IF_ERROR(node.GetAttr("axis", &axis));
@@ -52,35 +50,8 @@ struct Attributes {
     return absl::OkStatus();
   }
 
-  absl::Status Closed() const {
-    return absl::FailedPreconditionError(
-        horovod ? "Horovod has been shut down, or this process set removed."
-                : "The strategy of this collective is closed.");
-  }
-
-  absl::Status ToStatus(const Error& error) const {
-    // Programs written for Horovod catch its types.
-    if (horovod && error.kind() == ErrorKind::kMismatch) {
-      return absl::FailedPreconditionError(error.what());
-    }
-    if (horovod && error.ends_group()) return absl::UnknownError(error.what());
-    switch (error.kind()) {
-      case ErrorKind::kInvalid:
-      case ErrorKind::kMismatch:
-      case ErrorKind::kOutOfTurn:
-        return absl::InvalidArgumentError(error.what());
-      case ErrorKind::kCancelled:
-        return absl::CancelledError(error.what());
-      case ErrorKind::kTimeout:
-        return absl::DeadlineExceededError(error.what());
-      case ErrorKind::kAborted:
-        return absl::AbortedError(error.what());
-      case ErrorKind::kPeerFailed:
-        return absl::UnavailableError(error.what());
-      default:
-        return absl::InternalError(error.what());
-    }
-  }
+  absl::Status ToStatus(const Error& error) const { return collective::ToStatus(queue_key, error); }
+  absl::Status Closed() const { return ToStatus(CallQueue::Closed()); }
 
  private:
   static std::string NumpyName(tensorflow::DataType type) {

@@ -16,8 +16,8 @@ struct Started {
   std::optional<tensorflow::CancellationToken> cancellation;
 };
 
-absl::Status BatchIsGone() {
-  return absl::CancelledError("The step of this collective was cancelled.");
+Error BatchIsGone() {
+  return Error(ErrorKind::kCancelled, "The step of this collective was cancelled.");
 }
 
 class StartKernel : public tensorflow::OpKernel {
@@ -33,7 +33,7 @@ class StartKernel : public tensorflow::OpKernel {
     CallQueue::Task task = BeginTask(context, attributes_);
     const bool is_first = attributes_.index == 0;
     const auto batch = (is_first ? Batch::Open : Batch::Find)(attributes_.queue_key, task.lane);
-    OP_REQUIRES(context, batch, BatchIsGone());
+    OP_REQUIRES(context, batch, attributes_.ToStatus(BatchIsGone()));
     const auto started = std::make_shared<Started>();
     if (is_first) CancelWithStep(context, batch, *started);
     task.run = Prepare(context, task.options, *started);
@@ -121,7 +121,7 @@ class AwaitKernel final : public tensorflow::AsyncOpKernel {
 
   void ComputeAsync(OpKernelContext* context, DoneCallback done) override {
     const auto batch = Batch::Find(attributes_.queue_key, BeginTask(context, attributes_).lane);
-    OP_REQUIRES_ASYNC(context, batch, BatchIsGone(), done);
+    OP_REQUIRES_ASYNC(context, batch, attributes_.ToStatus(BatchIsGone()), done);
     // The caller of the callback keeps the batch alive.
     batch->WhenDone([this, context, &batch = *batch, done = std::move(done)](const Error* error) {
       context->SetStatus(error ? attributes_.ToStatus(*error) : GiveResults(context, batch));
@@ -134,7 +134,7 @@ class AwaitKernel final : public tensorflow::AsyncOpKernel {
   absl::Status GiveResults(OpKernelContext* context, Batch& batch) const {
     const auto started = std::static_pointer_cast<Started>(batch.TakeResult(attributes_.index));
     if (!started || static_cast<int>(started->outputs.size()) != CountResults(context))
-      return absl::InternalError("A collective was awaited that had not been started.");
+      return attributes_.ToStatus(Batch::NotStarted());
     if (started->cancellation)
       context->cancellation_manager()->TryDeregisterCallback(*started->cancellation);
     for (int i = 0; i < CountResults(context); ++i) context->set_output(i, started->outputs[i]);

@@ -1,5 +1,6 @@
 // Writes and reads TensorFlow's checkpoints a few rows at a time. Its own ops need whole tensors.
 
+#include "native/core/text.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
@@ -124,7 +125,11 @@ class Kernel final : public tensorflow::OpKernel {
  public:
   using OpKernel::OpKernel;
 
-  void Compute(OpKernelContext* context) override { context->SetStatus(Run(context)); }
+  void Compute(OpKernelContext* context) override {
+    const absl::Status status = Run(context);
+    // Messages hold paths, which may be any bytes.
+    if (!status.ok()) context->SetStatus(absl::Status(status.code(), ValidUtf8(status.message())));
+  }
 };
 
 #define REGISTER_CHECKPOINT_OP(name)                                                            \

@@ -182,7 +182,7 @@ class LiveRankKernel final : public tensorflow::OpKernel {
 
   void Compute(tensorflow::OpKernelContext* context) override {
     const std::optional<int> value = FindLiveRank(key_);
-    OP_REQUIRES(context, value, absl::FailedPreconditionError(if_missing_));
+    OP_REQUIRES(context, value, absl::FailedPreconditionError(ValidUtf8(if_missing_)));
     context->set_output(0, Tensor(*value));
   }
 

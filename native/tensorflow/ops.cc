@@ -68,7 +68,6 @@ absl::Status Messages(InferenceContext* context) { return OneForEachReplica(cont
       .Attr("group_size: int")                              \
       .Attr("label: string = ''")                           \
       .Attr("given_name: string = ''")                      \
-      .Attr("horovod: bool = false")                        \
       .Attr("timeout_seconds: float = 0")                   \
       .SetIsDistributedCommunication()                      \
       .SetIsStateful()                                      \
@@ -125,6 +124,7 @@ REGISTER_OP("CollectiveStrategyTurn")
       return absl::OkStatus();
     });
 
+// Reads one of core/live_ranks.h's numbers. `if_missing` is the error's message if there is none.
 REGISTER_OP("CollectiveStrategyLiveRank")
     .Output("value: int32")
     .Attr("key: string")

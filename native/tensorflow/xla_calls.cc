@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "native/core/batch.h"
+#include "native/core/failure_report.h"
 #include "native/tensorflow/attributes.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
@@ -89,7 +90,14 @@ Shape ShapeOf(const ffi::AnyBuffer& buffer) {
   return Shape(buffer.dimensions().begin(), buffer.dimensions().end());
 }
 
-ffi::Error ToFfi(const absl::Status& status) {
+// XLA drops a status's payload, so the report is also kept for Python to take.
+absl::Status Report(const Attributes& given, const Error& error) {
+  KeepCompiledFailure(FailureReport(given.queue_key, error));
+  return given.ToStatus(error);
+}
+
+ffi::Error ToFfi(const CompiledCall& call, const Error& error) {
+  const absl::Status status = Report(call.attributes, error);
   return ffi::Error(static_cast<ffi::ErrorCode>(status.code()), std::string(status.message()));
 }
 
@@ -123,7 +131,7 @@ CallQueue::Task MakeTask(const CompiledCall& call, const Communicator& communica
 }
 
 ffi::Error Outcome(const CompiledCall& call, const Error* error) {
-  return error ? ToFfi(call.attributes.ToStatus(*error)) : ffi::Error::Success();
+  return error ? ToFfi(call, *error) : ffi::Error::Success();
 }
 
 // It may be called on a thread of the pool that computes, which must not wait for a peer.
@@ -133,7 +141,7 @@ ffi::Future CallOnHost(int64_t number, ffi::RemainingArgs inputs, ffi::Remaining
   ffi::Future future(promise);
   const auto queue = CallQueue::Find(call.attributes.queue_key);
   if (!queue) {
-    promise.SetError(ToFfi(call.attributes.Closed()));
+    promise.SetError(ToFfi(call, CallQueue::Closed()));
   } else if (call.part == Part::kAwait) {
     promise.SetAvailable();  // On the host, the start has made the whole call.
   } else {
@@ -170,8 +178,8 @@ ffi::Error AwaitOnGpu(const CompiledCall& call, Batch& batch, ffi::RemainingRets
   if (outcome.failure()) return outcome;
   const auto written = std::static_pointer_cast<Addresses>(batch.TakeResult(call.attributes.index));
   if (!written || *written == AddressesOf(outputs)) return outcome;
-  return ffi::Error::Internal(
-      "XLA moved a tensor while NCCL was reducing it. Turn jit_compile off.");
+  return ToFfi(call, Error(ErrorKind::kSystem,
+                           "XLA moved a tensor while NCCL was reducing it. Turn jit_compile off."));
 }
 
 // XLA launches the next kernels when this returns. Unless it only starts a call, NCCL's stream has
@@ -181,7 +189,7 @@ ffi::Error CallOnGpu(void* stream, int64_t number, ffi::RemainingArgs inputs,
   const CompiledCall& call = CompiledCalls::At(number);
   const Attributes& given = call.attributes;
   const auto queue = CallQueue::Find(given.queue_key);
-  if (!queue) return ToFfi(given.Closed());
+  if (!queue) return ToFfi(call, CallQueue::Closed());
   const auto make_task = [&] {
     return MakeTask(call, queue->communicator(), inputs, outputs, stream);
   };
@@ -194,7 +202,7 @@ ffi::Error CallOnGpu(void* stream, int64_t number, ffi::RemainingArgs inputs,
   }
   const bool opens = call.part == Part::kStart && given.index == 0;
   const auto batch = (opens ? Batch::Open : Batch::Find)(given.queue_key, call.lane);
-  if (!batch) return ffi::Error::Internal("A collective was awaited that had not been started.");
+  if (!batch) return ToFfi(call, Batch::NotStarted());
   if (call.part == Part::kAwait) return AwaitOnGpu(call, *batch, outputs);
   CallQueue::Task task = make_task();
   if (call.operation == Operation::kAllReduce) {
@@ -280,7 +288,7 @@ class Compiler final : public tensorflow::XlaOpKernel {
   // Works out the result's shape, which XLA must know now, from this rank's arguments alone.
   absl::Status Resize(XlaOpKernelContext* context, CompiledCall& call, xla::Shape& shape) {
     const auto queue = CallQueue::Find(attributes_.queue_key);
-    if (!queue) return attributes_.Closed();
+    if (!queue) return Report(attributes_, CallQueue::Closed());
     const int rank = queue->communicator().rank(), size = queue->communicator().size();
     const int dimensions = shape.dimensions().size();
     const int axis = attributes_.axis + (attributes_.axis < 0 ? dimensions : 0);

@@ -104,7 +104,7 @@ std::string Network::ReceiveAny(int peer, Stream stream, const Wait& wait) {
   try {
     bytes.resize(found.length);
   } catch (const std::exception& error) {
-    Stop(Error(ErrorKind::kAborted, Concat(group_.own_name(), " could not go on: ", error.what())));
+    Stop(group_.OwnFault(ErrorKind::kAborted, "could not go on: ", error.what()));
   }
   Receive(peer, stream, bytes.data(), bytes.size());
   Await(wait);
@@ -150,14 +150,21 @@ void Network::ProgressUntil(const Wait& wait, int peer, const Done& done) {
     }
     checked = now;
     const double seconds = stall->Tick();
-    const std::string late = peer == group_.rank ? "its peers" : group_.members[peer].name;
+    const Latecomers late = Awaited(peer);
     if (auto failure = group_.supervisor->FindFailure(group_, kLossGraceSeconds)) Stop(*failure);
     if (wait.expired()) Stop(wait.Timeout(group_.own_name(), late));
     if (SecondsSince(start) > kCancelGraceSeconds && wait.cancelled())
-      Stop(Error(ErrorKind::kAborted, group_.own_name() + " was cancelled in mid-transfer"));
+      Stop(group_.CancelledInTransfer());
     if (seconds >= std::max(next_check, group_.supervisor->patience().heartbeat_seconds))
-      CheckLinks(late, seconds, next_check, suspicions);
+      CheckLinks(late.text, seconds, next_check, suspicions);
   }
+}
+
+// The peer may only be passing on what a third rank has not sent, so it is blamed only if there is
+// none.
+Latecomers Network::Awaited(int peer) const {
+  if (peer == group_.rank) return {};
+  return group_.size() == 2 ? group_.NameLatecomers({peer}) : Latecomers{group_.members[peer].name};
 }
 
 void Network::Sleep() {
@@ -184,7 +191,7 @@ void Network::CheckLinks(const std::string& late, double stalled_seconds, double
   // Once could be chance: the data may have come while this rank was asking.
   suspicions = shortest < limit ? 0 : suspicions + 1;
   if (suspicions < 2) return;
-  Stop(Error(ErrorKind::kPeerFailed,
+  Stop(Error(ErrorKind::kPeerFailed, Cause::kSilent, std::nullopt,
              Concat("the link from ", late, " to ", group_.own_name(), " has been silent for ",
                     static_cast<int>(stalled_seconds),
                     " s, though every rank has made the call. A link is cut, or a firewall blocks "
@@ -204,7 +211,7 @@ void Network::FailOnLink(int peer, int status) {
   for (const Wait cause(kCauseSeconds); !cause.expired(); std::this_thread::sleep_for(kGlance)) {
     if (auto failure = group_.supervisor->FindFailure(group_, 0)) Stop(*failure);
   }
-  Stop(Error(ErrorKind::kPeerFailed,
+  Stop(Error(ErrorKind::kPeerFailed, Cause::kSystem, std::nullopt,
              Concat(group_.own_name(), " cannot reach ", group_.members[peer].name,
                     " over UCX: ", ucx_.ucs_status_string(static_cast<ucs_status_t>(status)),
                     ". Check the link, any firewall, and UCX_NET_DEVICES.")));

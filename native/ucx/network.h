@@ -62,6 +62,7 @@ class Network {
   void Sleep();
   void CheckLinks(const std::string& late, double stalled_seconds, double& next_check,
                   int& suspicions);
+  Latecomers Awaited(int peer) const;
   bool IsOrderlyEnd() const;
   [[noreturn]] void FailOnLink(int peer, int status);
   [[noreturn]] void Stop(const Error& error);

@@ -37,7 +37,7 @@ std::vector<std::unique_ptr<UcxTransport>> UcxTransport::Connect(
     const control::Interface& interface, const Bootstrap& bootstrap) {
   std::vector<std::unique_ptr<UcxTransport>> transports;
   Writer own_addresses;
-  RunTogether(bootstrap, ranks[0].own_name(), [&] {
+  RunTogether(bootstrap, ranks[0].own(), [&] {
     own_addresses.Put<uint64_t>(ranks.size());
     for (const Group& group : ranks) {
       transports.emplace_back(new UcxTransport(group, nodes, interface));

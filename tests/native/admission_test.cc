@@ -143,17 +143,18 @@ class Fuzzer {
   int Small() { return OneIn(8) ? random_() : random_() % 4 - 1; }
 
   // A letter for each field: group id, text, int, long, byte, and lists of texts, ints, positions.
+  // An Error is "ibit".
   std::string Frame(bool from_worker) {
     using Layouts = std::vector<std::pair<Message, const char*>>;
     static const Layouts kUp{{Message::kHello, "litlii"}, {Message::kProof, "t"},
                              {Message::kPart, "giit"},    {Message::kWithdraw, "gib"},
                              {Message::kInquire, "g"},    {Message::kReport, "lP"},
-                             {Message::kGoodbye, "t"},    {Message::kTrace, "t"},
-                             {Message::kTimeline, ""},    {Message::kAbort, "glit"}};
-    static const Layouts kDown{{Message::kWhole, "giT"},     {Message::kWithdrawn, "giI"},
-                               {Message::kQuestion, "gl"},   {Message::kPositions, "gPb"},
-                               {Message::kDeparture, "ibt"}, {Message::kAbort, "glit"},
-                               {Message::kStart, "l"},       {Message::kHeartbeat, ""}};
+                             {Message::kGoodbye, "ibit"}, {Message::kTrace, "t"},
+                             {Message::kTimeline, ""},    {Message::kAbort, "glibit"}};
+    static const Layouts kDown{{Message::kWhole, "giT"},        {Message::kWithdrawn, "giI"},
+                               {Message::kQuestion, "gl"},      {Message::kPositions, "gPb"},
+                               {Message::kDeparture, "ibibit"}, {Message::kAbort, "glibit"},
+                               {Message::kStart, "l"},          {Message::kHeartbeat, ""}};
     const Layouts& layouts = from_worker != OneIn(16) ? kUp : kDown;
     const auto [message, fields] = layouts[random_() % layouts.size()];
     Writer frame;

@@ -38,8 +38,7 @@ class Step {
     const auto outcome = std::make_shared<std::promise<std::optional<Error>>>();
     auto ended = outcome->get_future();
     batch->WhenDone([outcome](const Error* error) {
-      // A copy of the text, so that no reference count is shared between threads.
-      outcome->set_value(error ? std::optional(Error(error->kind(), error->what())) : std::nullopt);
+      outcome->set_value(error ? std::optional(*error) : std::nullopt);
     });
     if (const auto error = ended.get()) throw *error;
     for (size_t i = 0; i < tensors_.size(); ++i) {

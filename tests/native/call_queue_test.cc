@@ -29,14 +29,14 @@ std::future<int> Sum(CallQueue& queue, const std::string& lane, int value,
     comm.AllReduce(DType::kInt32, {{total.get(), total.get(), {}}}, ReduceOp::kSum, options);
   };
   task.done = [=](const Error* error) {
-    if (error) failure->emplace(error->kind(), error->what());
+    if (error) *failure = *error;
     promise->set_value(*total);
   };
   auto result = promise->get_future().share();
   queue.Submit(std::move(task));
   return std::async(std::launch::deferred, [=] {
     result.wait();
-    if (*failure) throw Error((*failure)->kind(), (*failure)->what());
+    if (*failure) throw **failure;
     return result.get();
   });
 }

@@ -41,6 +41,23 @@ std::string CheckError(const std::function<void()>& body, ErrorKind kind, const 
   return "expected '" + text + "', but nothing was thrown";
 }
 
+std::optional<Error> CaughtError(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    return error;
+  }
+  return std::nullopt;
+}
+
+std::string CheckFault(const std::function<void()>& body, Cause cause, std::optional<int> worker) {
+  const std::optional<Error> error = CaughtError(body);
+  if (!error) return "nothing was thrown";
+  if (error->cause() == cause && error->worker() == worker) return "";
+  return Concat("got ", NameOf(error->cause()), " and worker ", error->worker().value_or(-1), ": ",
+                error->what());
+}
+
 }  // namespace collective::testing
 
 // When a loaded library's thread-local block happens to start 16 bytes into a page, GCC's

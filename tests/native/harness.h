@@ -18,6 +18,12 @@ struct Skip {
 // Empty if `body` throws an Error of that kind whose message holds `text`.
 std::string CheckError(const std::function<void()>& body, ErrorKind kind, const std::string& text);
 
+// The Error that `body` throws, if any.
+std::optional<Error> CaughtError(const std::function<void()>& body);
+
+// Empty if `body` throws an Error with that cause, which blames that worker.
+std::string CheckFault(const std::function<void()>& body, Cause cause, std::optional<int> worker);
+
 }  // namespace collective::testing
 
 #define TEST(name)                                                             \
@@ -33,3 +39,10 @@ std::string CheckError(const std::function<void()>& body, ErrorKind kind, const 
           ::collective::testing::CheckError([&] { statement; }, ErrorKind::kind, text); \
       !wrong.empty())                                                                   \
   ::collective::testing::ReportFailure(__FILE__, __LINE__, wrong)
+
+#define EXPECT_FAULT(statement, cause, worker)                                           \
+  do {                                                                                   \
+    const auto wrong =                                                                   \
+        ::collective::testing::CheckFault([&] { statement; }, Cause::cause, worker);     \
+    if (!wrong.empty()) ::collective::testing::ReportFailure(__FILE__, __LINE__, wrong); \
+  } while (false)

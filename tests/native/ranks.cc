@@ -5,6 +5,19 @@
 #include <thread>
 
 namespace collective::testing {
+namespace {
+
+constexpr double kTimeoutSeconds = 60;
+
+void RunRank(const Backend& backend, std::unique_ptr<Communicator> comm,
+             const std::function<void(Rank&)>& body) {
+  const int rank = comm->rank(), size = comm->size();
+  Rank self{std::move(comm), backend.memory(rank), rank, size};
+  self.handshakes_over_ucx = backend.transport == "ucx" || backend.name == "nccl-hosts";
+  body(self);
+}
+
+}  // namespace
 
 ReservedAddress::ReservedAddress() : holder(socket(AF_INET, SOCK_STREAM, 0)) {
   const int on = 1;
@@ -32,7 +45,6 @@ void InThreads(int count, const std::function<void(int)>& body) {
 
 void RunRanks(const Backend& backend, int size, const std::function<void(Rank&)>& body) {
   backend.require();
-  constexpr double kTimeoutSeconds = 60;
   std::vector<std::string> devices;
   for (int rank = 0; rank < size; ++rank) devices.push_back(backend.device(rank));
   std::vector<std::unique_ptr<Communicator>> comms(size);
@@ -46,10 +58,28 @@ void RunRanks(const Backend& backend, int size, const std::function<void(Rank&)>
       comms[rank] =
           std::move(Job(config).Connect({{devices[rank]}, backend.transport, kTimeoutSeconds})[0]);
     }
-    Rank self{std::move(comms[rank]), backend.memory(rank), rank, size};
-    self.handshakes_over_ucx = backend.transport == "ucx" || backend.name == "nccl-hosts";
-    body(self);
+    RunRank(backend, std::move(comms[rank]), body);
   });
+}
+
+void RunPairs(const Backend& backend, const std::function<void(Rank&)>& body) {
+  backend.require();
+  const ReservedAddress address;
+  InThreads(2, [&](int worker) {
+    JobConfig config{worker, 2, address.text, "test", kTimeoutSeconds};
+    backend.adjust(config);
+    const std::vector devices{backend.device(2 * worker), backend.device(2 * worker + 1)};
+    auto comms = Job(config).Connect({devices, backend.transport, kTimeoutSeconds});
+    InThreads(2, [&](int index) { RunRank(backend, std::move(comms[index]), body); });
+  });
+}
+
+bool RegisterPairs(const std::string& name, void (*body)(Rank&)) {
+  for (const Backend& backend : AllBackends()) {
+    if (!backend.one_process)
+      Register(Concat(name, "/", backend.name, "/2x2"), [=] { RunPairs(backend, body); });
+  }
+  return true;
 }
 
 bool RegisterOnAllBackends(const std::string& name, std::vector<int> sizes, void (*body)(Rank&)) {

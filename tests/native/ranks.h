@@ -75,6 +75,9 @@ struct Rank {
 
 void InThreads(int count, const std::function<void(int)>& body);
 void RunRanks(const Backend& backend, int size, const std::function<void(Rank&)>& body);
+// Runs four ranks, as two workers with two devices each.
+void RunPairs(const Backend& backend, const std::function<void(Rank&)>& body);
+bool RegisterPairs(const std::string& name, void (*body)(Rank&));
 bool RegisterOnAllBackends(const std::string& name, std::vector<int> sizes, void (*body)(Rank&));
 
 // A loopback address that is kept free while this lives.
@@ -90,4 +93,10 @@ struct ReservedAddress {
 #define RANK_TEST(name, ...)                                                        \
   void name(Rank&);                                                                 \
   const bool name##_registered = RegisterOnAllBackends(#name, {__VA_ARGS__}, name); \
+  void name(Rank& self)
+
+// The body runs on each rank of RunPairs, for each backend that has several workers.
+#define PAIRS_TEST(name)                                     \
+  void name(Rank&);                                          \
+  const bool name##_registered = RegisterPairs(#name, name); \
   void name(Rank& self)
