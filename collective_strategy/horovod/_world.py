@@ -9,8 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from collective_strategy import _tf, gpu_sharing, gpu_visibility, native
+from collective_strategy import native
 from collective_strategy.cluster import elastic, find_cluster, host_gpus, settings
+from collective_strategy.compat import _tf
+from collective_strategy.devices import gpu_sharing, gpu_visibility
 from collective_strategy.horovod._launcher import NOT_INITIALIZED, Launcher
 
 _LOG = logging.getLogger("collective_strategy")
@@ -186,7 +188,7 @@ def init(comm: Iterable[int] | None = None, process_sets: Any = None) -> None:
 
 
 def _connect(kept: list[int], num_sets: int) -> World | None:
-    job = member.join() if member else find_cluster().join()
+    job = member.rendezvous() if member else find_cluster().rendezvous()
     gpus = _settle_gpu(job)
     device = f"GPU:{gpu_visibility.ordinal_of(*gpus)}" if gpus else "CPU:0"
     [communicator] = job.connect([device], transport=settings.transport())
