@@ -43,7 +43,9 @@ std::string FitForTensorFlow(int64_t queue_key, std::string_view message) {
 
 absl::Status ToStatus(int64_t queue_key, const Error& error) {
   absl::Status status(CodeOf(error), FitForTensorFlow(queue_key, error.what()));
-  status.SetPayload(kFailurePayload, absl::Cord(FailureReport(queue_key, error)));
+  // TensorFlow does not export the constructor that takes over a string.
+  const std::string report = FailureReport(queue_key, error);
+  status.SetPayload(kFailurePayload, absl::Cord(std::string_view(report)));
   return status;
 }
 
