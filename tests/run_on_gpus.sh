@@ -28,7 +28,9 @@ core=(-Lbuild/gpu -lcollective_core '-Wl,-rpath,$ORIGIN' -ldl)
 # The core is optimized as the package's is, because it is timed.
 compile -O3 -DNDEBUG -fPIC -shared -o build/gpu/libcollective_core.so \
   native/*.cc native/{core,control,shm,nccl,ucx}/*.cc -ldl -lrt
-compile -O1 -o build/gpu/native_tests tests/native/*.cc "${core[@]}"
+googletest=third_party/googletest
+compile -O1 -isystem $googletest/include -isystem $googletest -o build/gpu/native_tests \
+  tests/native/*.cc $googletest/src/gtest-all.cc "${core[@]}"
 compile -O2 -o build/gpu/gpu_all_reduce benchmarks/gpu_all_reduce.cc "${core[@]}"
 
 export NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 UCX_NET_DEVICES=lo
@@ -38,7 +40,6 @@ export COLLECTIVE_UCX_LIBRARY=${COLLECTIVE_UCX_LIBRARY:-$UCX_DIR/lib/libucp.so.0
   if [ "$(build/gpu/gpu_all_reduce)" -lt 4 ]; then
     export NCCL_MULTI_RANK_GPU_ENABLE=1
   fi
-  build/gpu/native_tests /nccl-
-  build/gpu/native_tests Nccl
+  build/gpu/native_tests --gtest_filter='*/nccl-*:*Nccl*'
 )
 "${PYTHON:-python3}" benchmarks/gpu_bandwidth.py build/gpu/gpu_all_reduce "$@"

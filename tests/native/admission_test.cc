@@ -23,7 +23,7 @@ Descriptor ConnectWhenListening(const std::string& address) {
   }
 }
 
-TEST(StrangersAreTurnedAwayAndTheJobGoesOn) {
+TEST(Admission, StrangersAreTurnedAwayAndTheJobGoesOn) {
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     std::list<Descriptor> idle;
@@ -39,7 +39,7 @@ TEST(StrangersAreTurnedAwayAndTheJobGoesOn) {
       EXPECT_ERROR(Job({1, 2, address.text, "other", 30}), kPeerFailed, "belongs to another job");
       EXPECT_ERROR(Job({1, 3, address.text, "ours", 30}), kPeerFailed, "expects 3 workers, not 2");
     }
-    EXPECT(Job({rank, 2, address.text, "ours", rank ? 5.0 : 30.0}).Exchange("hi").size() == 2);
+    EXPECT_EQ(Job({rank, 2, address.text, "ours", rank ? 5.0 : 30.0}).Exchange("hi").size(), 2);
   });
 }
 
@@ -61,7 +61,7 @@ std::string NextFrame(Link& link) {
     pollfd watch = link.Watch();
     poll(&watch, 1, 1);
   }
-  EXPECT(link.ended());
+  EXPECT_TRUE(link.ended());
   return "";
 }
 
@@ -89,7 +89,7 @@ std::unique_ptr<Link> Welcome(const Descriptor& listener, const JobConfig& confi
   return link;
 }
 
-TEST(OnlyThoseWithTheTokenAreAdmitted) {
+TEST(Admission, OnlyThoseWithTheTokenAreAdmitted) {
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     const JobConfig config = WithToken(rank, address.text, "secret");
@@ -104,13 +104,13 @@ TEST(OnlyThoseWithTheTokenAreAdmitted) {
       SayHello(first, overheard);
       SayHello(second, replayed);
       second.Send(Message::kProof, overheard.Sign(config, Greeting::Side::kWorker));
-      EXPECT(KindOf(NextFrame(second)) == Message::kRejected);
+      EXPECT_EQ(KindOf(NextFrame(second)), Message::kRejected);
     }
-    EXPECT(Job(config).Exchange("hi").size() == 2);
+    EXPECT_EQ(Job(config).Exchange("hi").size(), 2);
   });
 }
 
-TEST(AWorkerRefusesARankZeroThatOnlyEchoesItsProof) {
+TEST(Admission, AWorkerRefusesARankZeroThatOnlyEchoesItsProof) {
   const ReservedAddress address;
   const Descriptor listener = control::Listen(address.text, Wait(1));
   const JobConfig config = WithToken(1, address.text, "secret");
@@ -190,11 +190,11 @@ void ExpectAnOrderlyEnd(const JobConfig& config) {
     session->Locate(group);
     while (true) session->Round(group, "", Wait(20));
   } catch (const Error& error) {
-    if (std::strstr(error.what(), "waited 20 s")) ReportFailure(__FILE__, __LINE__, error.what());
+    if (std::strstr(error.what(), "waited 20 s")) ADD_FAILURE() << error.what();
   }
 }
 
-TEST(FuzzTheCoordinator) {
+TEST(Admission, FuzzTheCoordinator) {
   const ReservedAddress address;
   for (int seed = 0; seed < Fuzzer::Trials(); ++seed) {
     Fuzzer fuzzer(seed);
@@ -207,7 +207,7 @@ TEST(FuzzTheCoordinator) {
       Greeting greeting = Greeting::Of(config);
       SayHello(link, greeting);
       link.Send(Message::kProof, greeting.Sign(config, Greeting::Side::kWorker));
-      EXPECT(KindOf(NextFrame(link)) == Message::kWelcome);
+      EXPECT_EQ(KindOf(NextFrame(link)), Message::kWelcome);
       link.Trust();
       SendAndHangUp(link.Watch().fd, fuzzer.Frames(true));
       while (!NextFrame(link).empty()) continue;
@@ -215,7 +215,7 @@ TEST(FuzzTheCoordinator) {
   }
 }
 
-TEST(FuzzAWorker) {
+TEST(Admission, FuzzAWorker) {
   const ReservedAddress address;
   const Descriptor listener = control::Listen(address.text, Wait(1));
   const JobConfig config = WithToken(1, address.text, "secret");

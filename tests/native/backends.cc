@@ -60,7 +60,7 @@ class GpuMemory : public Memory {
 
 void RequireGpu() {
   const Offer offer = Offer::Make("", 0, "nccl", {"GPU:0"});
-  if (!offer.nccl_problem.empty()) throw Skip{"this machine " + offer.nccl_problem};
+  if (!offer.nccl_problem.empty()) Skip("this machine " + offer.nccl_problem);
 }
 
 // With too few GPUs, ranks share them; NCCL_MULTI_RANK_GPU_ENABLE=1 must then be set.

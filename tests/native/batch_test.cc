@@ -43,11 +43,11 @@ class Step {
     if (const auto error = ended.get()) throw *error;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const int64_t length = tensors_[i].shape[0];
-      EXPECT(self_.Get<int32_t>(tensors_[i].output, length) ==
-             std::vector<int32_t>(length, (i + 1) * self_.size));
+      EXPECT_EQ(self_.Get<int32_t>(tensors_[i].output, length),
+                std::vector<int32_t>(length, (i + 1) * self_.size));
       batch->TakeResult(i);
     }
-    EXPECT(Batch::Find(queue->key(), lane_) == nullptr);
+    EXPECT_EQ(Batch::Find(queue->key(), lane_), nullptr);
   }
 
   const std::shared_ptr<CallQueue> queue;
@@ -59,7 +59,7 @@ class Step {
   std::vector<Operand> tensors_;
 };
 
-RANK_TEST(BatchesGiveEverySum, 3) {
+RANK_TEST(Batch, BatchesGiveEverySum, 3) {
   Step step(self);
   std::mt19937 random(0);
   for (int trial = 0; trial < 10; ++trial) {
@@ -71,7 +71,7 @@ RANK_TEST(BatchesGiveEverySum, 3) {
   step.queue->Close();
 }
 
-RANK_TEST(BatchesThatDifferFailOnceAndLeaveTheGroupUsable, 2) {
+RANK_TEST(Batch, BatchesThatDifferFailOnceAndLeaveTheGroupUsable, 2) {
   Step step(self);
   step.Start(self.rank ? std::vector{5, 6, 7, 8} : std::vector{5, 9});
   EXPECT_ERROR(step.AwaitAndCheck(), kMismatch, "passed int32[9]");
@@ -80,7 +80,7 @@ RANK_TEST(BatchesThatDifferFailOnceAndLeaveTheGroupUsable, 2) {
   step.queue->Close();
 }
 
-TEST(NcclBatchesOfTwoLanesInterleave) {
+TEST(Batch, NcclBatchesOfTwoLanesInterleave) {
   RunRanks(Gpus(), 2, [](Rank& self) {
     const auto queue = CallQueue::Start(std::move(self.comm));
     InThreads(2, [&](int index) {
@@ -95,7 +95,7 @@ TEST(NcclBatchesOfTwoLanesInterleave) {
   });
 }
 
-TEST(NcclBatchesOfTwoGroupsShareAGpu) {
+TEST(Batch, NcclBatchesOfTwoGroupsShareAGpu) {
   RunRanks(Gpus(), 2, [](Rank& self) {
     std::unique_ptr<Communicator> groups[] = {self.comm->Split(0, 0), self.comm->Split(0, 0)};
     InThreads(2, [&](int index) {
@@ -110,7 +110,7 @@ TEST(NcclBatchesOfTwoGroupsShareAGpu) {
   });
 }
 
-TEST(NcclBatchThatIsNeverCompletedEndsAnyway) {
+TEST(Batch, NcclBatchThatIsNeverCompletedEndsAnyway) {
   RunRanks(Gpus(), 2, [](Rank& self) {
     Step step(self);
     step.Start({10, 20}, /*whole=*/false);
@@ -119,7 +119,7 @@ TEST(NcclBatchThatIsNeverCompletedEndsAnyway) {
   });
 }
 
-TEST(NcclBatchThatHangsTimesOut) {
+TEST(Batch, NcclBatchThatHangsTimesOut) {
   WithFault("hang", [](Rank& self) {
     Step step(self);
     step.Start({10, 20, 30}, /*whole=*/true, 1);

@@ -13,17 +13,17 @@ namespace {
 constexpr std::nullopt_t kNobody = std::nullopt;
 
 // In these groups worker 1 has ranks 2 and 3, so a rank cannot pass for a worker.
-PAIRS_TEST(AMismatchBlamesTheFirstWorkerThatDiffers) {
+PAIRS_TEST(Blame, AMismatchBlamesTheFirstWorkerThatDiffers) {
   CallOptions options;
   options.label = self.rank == 3 ? "odd" : "even";
   EXPECT_FAULT(self.comm->Barrier(options), kMismatch, 1);
   options = {};
   options.site = {7, self.rank == 2};
   EXPECT_FAULT(self.comm->Barrier(options), kMismatch, 1);
-  EXPECT(self.comm->instance_key() == 2);
+  EXPECT_EQ(self.comm->instance_key(), 2);
 }
 
-PAIRS_TEST(BadArgumentsBlameTheirWorker) {
+PAIRS_TEST(Blame, BadArgumentsBlameTheirWorker) {
   for (int odd : {1, 2}) {
     CallOptions options;
     if (self.rank == odd) options.problem = "it is wrong";
@@ -31,13 +31,13 @@ PAIRS_TEST(BadArgumentsBlameTheirWorker) {
   }
 }
 
-PAIRS_TEST(AnAbortBlamesItsWorker) {
+PAIRS_TEST(Blame, AnAbortBlamesItsWorker) {
   if (self.rank == 3) self.comm->Abort("enough");
   EXPECT_FAULT(self.comm->Barrier(), kAborted, 1);
   EXPECT_FAULT(throw self.comm->Failure().value(), kAborted, 1);
 }
 
-PAIRS_TEST(ASubgroupBlamesByTheJobsRanks) {
+PAIRS_TEST(Blame, ASubgroupBlamesByTheJobsRanks) {
   const auto reversed = self.comm->Split(self.rank % 2, -self.rank);
   CallOptions options;
   options.label = Concat(self.rank);
@@ -48,12 +48,12 @@ PAIRS_TEST(ASubgroupBlamesByTheJobsRanks) {
   self.comm->Barrier();
 }
 
-PAIRS_TEST(ARankThatLeavesBlamesItsWorker) {
+PAIRS_TEST(Blame, ARankThatLeavesBlamesItsWorker) {
   self.comm->Barrier();
   if (self.rank != 3) EXPECT_FAULT(self.comm->Barrier(), kLeft, 1);
 }
 
-PAIRS_TEST(ATimeoutBlamesTheFirstWorkerThatIsMissing) {
+PAIRS_TEST(Blame, ATimeoutBlamesTheFirstWorkerThatIsMissing) {
   const auto side = self.comm->Split(0, 0);
   CallOptions options;
   options.timeout_seconds = 1;
@@ -62,34 +62,33 @@ PAIRS_TEST(ATimeoutBlamesTheFirstWorkerThatIsMissing) {
   EXPECT_FAULT(self.comm->Barrier(), kTimeout, 1);
 }
 
-PAIRS_TEST(AFailedAllocationBlamesItsWorker) {
+PAIRS_TEST(Blame, AFailedAllocationBlamesItsWorker) {
   Operand result;
   const Allocator fails = [](const Shape&) -> void* { throw std::length_error("no room"); };
   const auto gather = [&](const Allocator& into) {
     self.comm->AllGather(DType::kFloat32, self.InPlace(std::vector<float>(2)), 0, into,
                          self.Options());
   };
-  try {
-    if (self.rank == 2) gather(fails);
-  } catch (const std::length_error&) {
+  if (self.rank == 2) {
+    EXPECT_THROW(gather(fails), std::length_error);
   }
   EXPECT_FAULT(gather(self.Into(result, DType::kFloat32)), kAborted, 1);
 }
 
-PAIRS_TEST(ACancelledCallBlamesItsWorker) {
+PAIRS_TEST(Blame, ACancelledCallBlamesItsWorker) {
   const auto side = self.comm->Split(0, 0);
   CallOptions options;
   options.cancelled = [] { return true; };
   if (self.rank == 2 && self.handshakes_over_ucx) {
     // It withdraws only from the wait for its own node.
-    EXPECT(CaughtError([&] { self.comm->Barrier(options); }).value().worker() == 1);
+    EXPECT_EQ(CaughtError([&] { self.comm->Barrier(options); }).value().worker(), 1);
   } else if (self.rank == 2) {
     EXPECT_FAULT(self.comm->Barrier(options), kCancelled, 1);
   }
   side->Barrier();
 }
 
-PAIRS_TEST(ALongReasonIsCutBetweenCharacters) {
+PAIRS_TEST(Blame, ALongReasonIsCutBetweenCharacters) {
   // With each padding, the limit falls on another byte of the character.
   for (const char* padding : {"", "x", "xx"}) {
     const auto part = self.comm->Split(0, 0);
@@ -98,24 +97,24 @@ PAIRS_TEST(ALongReasonIsCutBetweenCharacters) {
     if (self.rank == 3) part->Abort(reason);
     const Error error = CaughtError([&] { part->Barrier(); }).value();
     const std::string message = error.what();
-    EXPECT(error.worker() == 1 && message.size() > 1700 && message.size() < 2200);
-    EXPECT(message.substr(message.size() - 6) == "€€");
+    EXPECT_TRUE(error.worker() == 1 && message.size() > 1700 && message.size() < 2200);
+    EXPECT_EQ(message.substr(message.size() - 6), "€€");
   }
 }
 
 // The launcher takes the first worker that is no victim for the cause of a failure.
-TEST(AWorkerIsNoVictimOfItsOwnOtherReplica) {
+TEST(Blame, AWorkerIsNoVictimOfItsOwnOtherReplica) {
   const auto victim = std::filesystem::temp_directory_path() / Concat("victim-", getpid());
   setenv("COLLECTIVE_VICTIM_FILE", victim.c_str(), 1);
   const auto comms = Job({}).Connect({{"CPU:0", "CPU:1"}});
   comms[1]->Abort("enough");
   EXPECT_FAULT(comms[0]->Barrier(), kAborted, 0);
-  EXPECT(!std::filesystem::exists(victim));
+  EXPECT_FALSE(std::filesystem::exists(victim));
   RunRanks(FindBackend("shm-workers"), 2, [](Rank& self) {
     if (self.rank == 0) EXPECT_FAULT(self.comm->Barrier(), kLeft, 1);
   });
   unsetenv("COLLECTIVE_VICTIM_FILE");
-  EXPECT(std::filesystem::remove(victim));
+  EXPECT_TRUE(std::filesystem::remove(victim));
 }
 
 void Barrier(CallQueue& queue, const std::string& lane) {
@@ -130,7 +129,7 @@ void Barrier(CallQueue& queue, const std::string& lane) {
   if (const auto error = ended.get()) throw *error;
 }
 
-PAIRS_TEST(QueuesBlameAnotherLaneAndNobodyOnceClosed) {
+PAIRS_TEST(Blame, QueuesBlameAnotherLaneAndNobodyOnceClosed) {
   const auto side = self.comm->Split(0, 0);
   const auto queue = CallQueue::Start(std::move(self.comm), 0.1);
   EXPECT_FAULT(Barrier(*queue, self.rank == 2 ? "left" : "right"), kMismatch, 1);
@@ -139,7 +138,7 @@ PAIRS_TEST(QueuesBlameAnotherLaneAndNobodyOnceClosed) {
   EXPECT_FAULT(Barrier(*queue, "left"), kClosed, kNobody);
 }
 
-TEST(NcclFaultsBlameAWorkerOnlyIfItIsKnown) {
+TEST(Blame, NcclFaultsBlameAWorkerOnlyIfItIsKnown) {
   FromSimulator<void()>("simulator_set");
   for (const char* backend : {"nccl-workers", "nccl-hosts"}) {
     for (const bool hangs : {true, false}) {
@@ -153,7 +152,7 @@ TEST(NcclFaultsBlameAWorkerOnlyIfItIsKnown) {
   }
 }
 
-TEST(NcclSelfCheckBlamesTheWorkerWithTheWrongSum) {
+TEST(Blame, NcclSelfCheckBlamesTheWorkerWithTheWrongSum) {
   const Simulated fault("FAULT", "corrupt");
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
@@ -162,7 +161,7 @@ TEST(NcclSelfCheckBlamesTheWorkerWithTheWrongSum) {
   });
 }
 
-TEST(StartUpBlamesWhoIsMissingOrTurnedAway) {
+TEST(Blame, StartUpBlamesWhoIsMissingOrTurnedAway) {
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     if (rank == 0) {
@@ -181,7 +180,7 @@ TEST(StartUpBlamesWhoIsMissingOrTurnedAway) {
   EXPECT_FAULT(Job({1, 2, address.text, "", 30}, [] { return true; }), kCancelled, 1);
 }
 
-TEST(ConnectingBlamesTheWorkerWithOtherSettings) {
+TEST(Blame, ConnectingBlamesTheWorkerWithOtherSettings) {
   const ReservedAddress address;
   InThreads(3, [&](int rank) {
     Job job({rank, 3, address.text, "", 30});
@@ -194,7 +193,7 @@ TEST(ConnectingBlamesTheWorkerWithOtherSettings) {
 }
 
 // One worker comes to the rendezvous and then sends no heartbeat, or hangs up.
-TEST(ALostWorkerIsBlamedAsSilentOrLeft) {
+TEST(Blame, ALostWorkerIsBlamedAsSilentOrLeft) {
   for (const bool hangs_up : {false, true}) {
     const ReservedAddress address;
     std::atomic<int> waiting{2};
@@ -213,7 +212,7 @@ TEST(ALostWorkerIsBlamedAsSilentOrLeft) {
   }
 }
 
-TEST(LastWordsBlameTheirWorkerAndAreCutBetweenCharacters) {
+TEST(Blame, LastWordsBlameTheirWorkerAndAreCutBetweenCharacters) {
   std::string words = "x";
   for (int i = 0; i < 2000; ++i) words += "é";
   const ReservedAddress address;
@@ -226,8 +225,8 @@ TEST(LastWordsBlameTheirWorkerAndAreCutBetweenCharacters) {
       return;
     }
     const Error error = CaughtError([&] { Job{config}; }).value();
-    EXPECT(error.cause() == Cause::kLeft && error.worker() == 1);
-    EXPECT(error.what() == "rank 1 " + words.substr(0, control::kMaxReasonBytes - 1));
+    EXPECT_TRUE(error.cause() == Cause::kLeft && error.worker() == 1);
+    EXPECT_EQ(error.what(), "rank 1 " + words.substr(0, control::kMaxReasonBytes - 1));
   });
 }
 

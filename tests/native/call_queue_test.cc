@@ -14,7 +14,7 @@ void WithQueues(int size, double patience, const std::function<void(int, CallQue
     const auto queue = CallQueue::Start(std::move(comms[rank]), patience);
     body(rank, *queue);
     queue->Close();
-    EXPECT(CallQueue::Find(queue->key()) == nullptr);
+    EXPECT_EQ(CallQueue::Find(queue->key()), nullptr);
   });
 }
 
@@ -41,7 +41,7 @@ std::future<int> Sum(CallQueue& queue, const std::string& lane, int value,
   });
 }
 
-TEST(LanesMatchHoweverTheyInterleave) {
+TEST(CallQueue, LanesMatchHoweverTheyInterleave) {
   constexpr int kLanes = 5, kCalls = 300;
   WithQueues(3, 60, [](int rank, CallQueue& queue) {
     std::mt19937 random(rank);
@@ -54,19 +54,19 @@ TEST(LanesMatchHoweverTheyInterleave) {
       calls.emplace_back(value, Sum(queue, Concat("lane ", lane), value));
       if (random() % 20 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
-    for (auto& [value, total] : calls) EXPECT(total.get() == 3 * value);
+    for (auto& [value, total] : calls) EXPECT_EQ(total.get(), 3 * value);
   });
 }
 
-TEST(LanesThatNeverMatchAreAMismatch) {
+TEST(CallQueue, LanesThatNeverMatchAreAMismatch) {
   WithQueues(2, 0.1, [](int rank, CallQueue& queue) {
     EXPECT_ERROR(Sum(queue, rank ? "left" : "right", 1).get(), kMismatch,
                  "in right; rank 0 (CPU:0) in left");
-    EXPECT(Sum(queue, "both", 1).get() == 2);
+    EXPECT_EQ(Sum(queue, "both", 1).get(), 2);
   });
 }
 
-TEST(AQueuedCallCanBeCancelledBehindAWaitingOne) {
+TEST(CallQueue, AQueuedCallCanBeCancelledBehindAWaitingOne) {
   std::promise<void> cancelled;
   WithQueues(2, 60, [&](int rank, CallQueue& queue) {
     if (rank == 1) cancelled.get_future().wait();
@@ -75,11 +75,11 @@ TEST(AQueuedCallCanBeCancelledBehindAWaitingOne) {
       EXPECT_ERROR(Sum(queue, "b", 1, [] { return true; }).get(), kCancelled, "cancelled");
       cancelled.set_value();
     }
-    EXPECT(first.get() == 2);
+    EXPECT_EQ(first.get(), 2);
   });
 }
 
-TEST(ACancelledCallEndsAGroupOfSeveralWorkers) {
+TEST(CallQueue, ACancelledCallEndsAGroupOfSeveralWorkers) {
   RunRanks(FindBackend("shm-workers"), 2, [](Rank& self) {
     const auto queue = CallQueue::Start(std::move(self.comm));
     if (self.rank == 0) {
@@ -100,7 +100,7 @@ std::future<std::thread::id> Barrier(CallQueue& queue) {
   return promise->get_future();
 }
 
-TEST(ACallSkipsTheQueueOnlyIfItsPeersAreThere) {
+TEST(CallQueue, ACallSkipsTheQueueOnlyIfItsPeersAreThere) {
   std::promise<void> submitted;
   RunRanks(FindBackend("shm-workers"), 2, [&](Rank& self) {
     const auto queue = CallQueue::Start(std::move(self.comm));
@@ -109,16 +109,16 @@ TEST(ACallSkipsTheQueueOnlyIfItsPeersAreThere) {
     if (self.rank == 0) submitted.set_value();
     const bool inline_call = finisher.get() == std::this_thread::get_id();
     // Rank 1 may itself be too early, if rank 0's queue has not yet offered the call again.
-    EXPECT(!inline_call || self.rank == 1);
+    EXPECT_TRUE(!inline_call || self.rank == 1);
     int inline_calls = 0;
     for (int i = 0; i < 200; ++i)
       inline_calls += Barrier(*queue).get() == std::this_thread::get_id();
-    EXPECT(Sum(*queue, "a", inline_calls).get() > 0);
+    EXPECT_TRUE(Sum(*queue, "a", inline_calls).get() > 0);
     queue->Close();
   });
 }
 
-TEST(HurriedAndQueuedCallsKeepTheirOrder) {
+TEST(CallQueue, HurriedAndQueuedCallsKeepTheirOrder) {
   for (int size : {2, 3}) {
     RunRanks(FindBackend("shm-workers"), size, [](Rank& self) {
       const auto queue = CallQueue::Start(std::move(self.comm));
@@ -131,14 +131,14 @@ TEST(HurriedAndQueuedCallsKeepTheirOrder) {
           std::this_thread::sleep_for(std::chrono::microseconds(random() % 1500));
         calls.push_back(Sum(*queue, "a", i));
         if (random() % 3 && i != 399) continue;
-        for (; checked <= i; ++checked) EXPECT(calls[checked].get() == self.size * checked);
+        for (; checked <= i; ++checked) EXPECT_EQ(calls[checked].get(), self.size * checked);
       }
       queue->Close();
     });
   }
 }
 
-TEST(ClosingAQueueFailsItsCalls) {
+TEST(CallQueue, ClosingAQueueFailsItsCalls) {
   auto comms = Job({}).Connect({{"CPU:0", "CPU:1"}});
   const auto queue = CallQueue::Start(std::move(comms[0]));
   auto waiting = Sum(*queue, "a", 1), queued = Sum(*queue, "a", 1);

@@ -69,7 +69,8 @@ void CheckReductions(Rank& self, DType dtype, double tolerance = 0) {
         got = static_cast<float>(value);
       }
       if (std::abs(got - Expected(dtype, op, self.size, first++)) <= tolerance) continue;
-      return ReportFailure(NameOf(dtype), first - 1, Concat("wrong ", NameOf(op), ": ", got));
+      FAIL() << "wrong " << NameOf(op) << " of " << NameOf(dtype) << " at " << first - 1 << ": "
+             << got;
     }
   };
   for (int code = 0; code < kNumReduceOps; ++code) {
@@ -83,14 +84,14 @@ void CheckReductions(Rank& self, DType dtype, double tolerance = 0) {
     Operand part;
     self.comm->ReduceScatter(dtype, tensor, {}, op, self.Into(part, dtype), self.Options());
     const Sizes rows = SplitEvenly(kCount, self.size);
-    EXPECT(part.shape == Shape{rows[self.rank]});
+    EXPECT_EQ(part.shape, Shape{rows[self.rank]});
     check(part, op, std::accumulate(rows.begin(), rows.begin() + self.rank, 0));
     self.comm->AllReduce(dtype, {tensor}, op, self.Options());
     check(tensor, op, 0);
   }
 }
 
-RANK_TEST(ReducesEveryDTypeWithEveryOp, 1, 2, 3, 4) {
+RANK_TEST(Conformance, ReducesEveryDTypeWithEveryOp, 1, 2, 3, 4) {
   CheckReductions<uint8_t>(self, DType::kBool);
   CheckReductions<int8_t>(self, DType::kInt8);
   CheckReductions<int16_t>(self, DType::kInt16);
@@ -108,49 +109,49 @@ RANK_TEST(ReducesEveryDTypeWithEveryOp, 1, 2, 3, 4) {
   CheckReductions<std::complex<double>>(self, DType::kComplex128, 1e-14);
 }
 
-RANK_TEST(IntegerMeansDoNotOverflow, 2, 3) {
+RANK_TEST(Conformance, IntegerMeansDoNotOverflow, 2, 3) {
   const Operand bytes = self.InPlace(std::vector<int8_t>{127, -128});
   self.comm->AllReduce(DType::kInt8, {bytes}, ReduceOp::kMean, self.Options());
-  EXPECT((self.Get<int8_t>(bytes.output, 2) == std::vector<int8_t>{127, -128}));
+  EXPECT_TRUE((self.Get<int8_t>(bytes.output, 2) == std::vector<int8_t>{127, -128}));
   const Operand huge = self.InPlace(std::vector<uint64_t>{UINT64_MAX});
   self.comm->AllReduce(DType::kUInt64, {huge}, ReduceOp::kMean, self.Options());
-  EXPECT(self.Get<uint64_t>(huge.output, 1)[0] == UINT64_MAX);
+  EXPECT_EQ(self.Get<uint64_t>(huge.output, 1)[0], UINT64_MAX);
 }
 
 // Large enough for the algorithms that combine partial results.
-RANK_TEST(LargeMeansOfIntegersAreExact, 3) {
+RANK_TEST(Conformance, LargeMeansOfIntegersAreExact, 3) {
   for (size_t count : {7000, 20001}) {
     const int64_t own = self.rank ? INT64_MIN + self.rank : INT64_MIN + 1;
     const Operand wide = self.InPlace(std::vector<int64_t>(count, own));
     self.comm->AllReduce(DType::kInt64, {wide}, ReduceOp::kMean, self.Options());
-    EXPECT(self.Get<int64_t>(wide.output, count) == std::vector<int64_t>(count, INT64_MIN + 2));
+    EXPECT_EQ(self.Get<int64_t>(wide.output, count), std::vector<int64_t>(count, INT64_MIN + 2));
     const Operand bytes = self.InPlace(std::vector<uint8_t>(8 * count, 255 - self.rank));
     self.comm->AllReduce(DType::kUInt8, {bytes}, ReduceOp::kMean, self.Options());
-    EXPECT(self.Get<uint8_t>(bytes.output, 8 * count) == std::vector<uint8_t>(8 * count, 254));
+    EXPECT_EQ(self.Get<uint8_t>(bytes.output, 8 * count), std::vector<uint8_t>(8 * count, 254));
   }
 }
 
-RANK_TEST(HalfPrecisionAccumulatesInFloat32OnCpus, 3) {
+RANK_TEST(Conformance, HalfPrecisionAccumulatesInFloat32OnCpus, 3) {
   if (self.comm->gpu()) return self.comm->Barrier();
   for (size_t count : {5, 30000, 70001}) {
     // 256 + 1 is 256 in bfloat16, whichever two are added first.
     const Operand tensor = self.InPlace(std::vector(count, BFloat16(self.rank ? 1 : 256)));
     self.comm->AllReduce(DType::kBFloat16, {tensor}, ReduceOp::kSum, self.Options());
-    EXPECT(self.Get<uint16_t>(tensor.output, count) == std::vector(count, BFloat16(258).bits));
+    EXPECT_EQ(self.Get<uint16_t>(tensor.output, count), std::vector(count, BFloat16(258).bits));
   }
 }
 
-RANK_TEST(AllReducesAnySizeAndLeavesTheInput, 1, 2, 3, 4) {
+RANK_TEST(Conformance, AllReducesAnySizeAndLeavesTheInput, 1, 2, 3, 4) {
   for (int64_t count : {0, 1, 15, 8192, 8193, 10923, 16384, 16385, 65535, 65536, 65537, 200001}) {
     const Ints input = Pattern(self.rank, count);
     const Operand tensor{self.Put(input), self.memory->Allocate(4 * count), {count}};
     self.comm->AllReduce(DType::kInt32, {tensor}, ReduceOp::kSum, self.Options());
-    EXPECT(self.Get<int32_t>(tensor.output, count) == SumOfPatterns(self.size, count));
-    EXPECT(self.Get<int32_t>(tensor.input, count) == input);
+    EXPECT_EQ(self.Get<int32_t>(tensor.output, count), SumOfPatterns(self.size, count));
+    EXPECT_EQ(self.Get<int32_t>(tensor.input, count), input);
   }
 }
 
-RANK_TEST(AllReducesRandomPacks, 2, 3, 4) {
+RANK_TEST(Conformance, AllReducesRandomPacks, 2, 3, 4) {
   std::mt19937 random(7);
   for (int trial = 0; trial < 12; ++trial) {
     std::vector<Operand> pack;
@@ -161,12 +162,12 @@ RANK_TEST(AllReducesRandomPacks, 2, 3, 4) {
     self.comm->AllReduce(DType::kInt32, pack, ReduceOp::kSum, self.Options());
     for (size_t i = 0; i < pack.size(); ++i) {
       const int64_t count = pack[i].shape[0];
-      EXPECT(self.Get<int32_t>(pack[i].output, count) == SumOfPatterns(self.size, count, i));
+      EXPECT_EQ(self.Get<int32_t>(pack[i].output, count), SumOfPatterns(self.size, count, i));
     }
   }
 }
 
-RANK_TEST(EveryRankGetsTheSameBits, 3, 4) {
+RANK_TEST(Conformance, EveryRankGetsTheSameBits, 3, 4) {
   std::mt19937 random(self.rank);
   for (size_t count : {100, 100000}) {
     std::vector<float> input(count);
@@ -175,11 +176,11 @@ RANK_TEST(EveryRankGetsTheSameBits, 3, 4) {
     self.comm->AllReduce(DType::kFloat32, {tensor}, ReduceOp::kSum, self.Options());
     const auto bytes = self.Get<char>(tensor.output, 4 * count);
     const auto all = self.comm->Exchange({bytes.begin(), bytes.end()});
-    EXPECT(std::count(all.begin(), all.end(), all[0]) == self.size);
+    EXPECT_EQ(std::count(all.begin(), all.end(), all[0]), self.size);
   }
 }
 
-RANK_TEST(GathersUnevenLengthsOnAnyAxis, 1, 2, 3, 4) {
+RANK_TEST(Conformance, GathersUnevenLengthsOnAnyAxis, 1, 2, 3, 4) {
   for (int64_t scale : {0, 1, 9001}) {
     for (int axis : {0, 1, 2, -1}) {
       const auto length = [&](int rank) { return (rank + 2) % 3 * scale; };
@@ -194,18 +195,18 @@ RANK_TEST(GathersUnevenLengthsOnAnyAxis, 1, 2, 3, 4) {
       Ints expected;
       for (int64_t row = 0; row < outer; ++row) {
         for (int r = 0; r < self.size; ++r) {
-          EXPECT(sizes[r] == length(r));
+          EXPECT_EQ(sizes[r], length(r));
           const Ints part = Pattern(r, length(r) * inner, row * length(r) * inner);
           expected.insert(expected.end(), part.begin(), part.end());
         }
       }
-      EXPECT(whole.shape[along] == std::accumulate(sizes.begin(), sizes.end(), 0));
-      EXPECT(self.Get<int32_t>(whole.output, CountElements(whole.shape)) == expected);
+      EXPECT_EQ(whole.shape[along], std::accumulate(sizes.begin(), sizes.end(), 0));
+      EXPECT_EQ(self.Get<int32_t>(whole.output, CountElements(whole.shape)), expected);
     }
   }
 }
 
-RANK_TEST(AllToAllTakesUnevenSplits, 1, 2, 3, 4) {
+RANK_TEST(Conformance, AllToAllTakesUnevenSplits, 1, 2, 3, 4) {
   for (int64_t scale : {0, 1, 12345}) {
     const auto rows = [&](int from, int to) { return (from + 2 * to + 1) % 3 * scale; };
     const auto rows_before = [&](int from, int to) {
@@ -225,12 +226,12 @@ RANK_TEST(AllToAllTakesUnevenSplits, 1, 2, 3, 4) {
     Operand result;
     const Sizes received = self.comm->AllToAll(DType::kInt32, tensor, splits,
                                                self.Into(result, DType::kInt32), self.Options());
-    for (int r = 0; r < self.size; ++r) EXPECT(received[r] == rows(r, self.rank));
-    EXPECT(self.Get<int32_t>(result.output, CountElements(result.shape)) == expected);
+    for (int r = 0; r < self.size; ++r) EXPECT_EQ(received[r], rows(r, self.rank));
+    EXPECT_EQ(self.Get<int32_t>(result.output, CountElements(result.shape)), expected);
   }
 }
 
-RANK_TEST(ReduceScatterTakesUnevenSplits, 2, 3, 4) {
+RANK_TEST(Conformance, ReduceScatterTakesUnevenSplits, 2, 3, 4) {
   for (int64_t scale : {0, 1, 20001}) {
     Sizes splits;
     for (int r = 0; r < self.size; ++r) splits.push_back((r + 2) % 3 * scale);
@@ -241,32 +242,32 @@ RANK_TEST(ReduceScatterTakesUnevenSplits, 2, 3, 4) {
     self.comm->ReduceScatter(DType::kInt32, tensor, splits, ReduceOp::kSum,
                              self.Into(part, DType::kInt32), self.Options());
     const int64_t count = 2 * splits[self.rank];
-    EXPECT((part.shape == Shape{splits[self.rank], 2}));
-    EXPECT(self.Get<int32_t>(part.output, count) == SumOfPatterns(self.size, count, 2 * first));
+    EXPECT_TRUE((part.shape == Shape{splits[self.rank], 2}));
+    EXPECT_EQ(self.Get<int32_t>(part.output, count), SumOfPatterns(self.size, count, 2 * first));
   }
 }
 
-RANK_TEST(BroadcastsFromEveryRoot, 1, 2, 3, 4) {
+RANK_TEST(Conformance, BroadcastsFromEveryRoot, 1, 2, 3, 4) {
   for (int root = 0; root < self.size; ++root) {
     for (int64_t count : {0, 5, 140000}) {
       Operand tensor = self.InPlace(Pattern(self.rank, count));
       if (root % 2) tensor.output = self.memory->Allocate(4 * count);
       self.comm->Broadcast(DType::kInt32, tensor, root, self.Options());
-      EXPECT(self.Get<int32_t>(tensor.output, count) == Pattern(root, count));
+      EXPECT_EQ(self.Get<int32_t>(tensor.output, count), Pattern(root, count));
     }
   }
 }
 
-RANK_TEST(ExchangesBytes, 1, 2, 3, 4) {
+RANK_TEST(Conformance, ExchangesBytes, 1, 2, 3, 4) {
   const auto message = [](int rank) { return std::string(rank * 300000, 'a' + rank); };
   const auto all = self.comm->Exchange(message(self.rank));
-  for (int r = 0; r < self.size; ++r) EXPECT(all.at(r) == message(r));
+  for (int r = 0; r < self.size; ++r) EXPECT_EQ(all.at(r), message(r));
 }
 
-RANK_TEST(SplitsByColorAndKey, 2, 3, 4) {
+RANK_TEST(Conformance, SplitsByColorAndKey, 2, 3, 4) {
   // Rank 2 stays out; the others pair up by parity, in reverse order.
   const auto part = self.comm->Split(self.rank == 2 ? -1 : self.rank % 2, -self.rank);
-  EXPECT((part == nullptr) == (self.rank == 2));
+  EXPECT_EQ((part == nullptr), (self.rank == 2));
   if (part) {
     Ints expected{self.rank};
     if (self.size == 4 && self.rank % 2) expected = {3, 1};
@@ -274,40 +275,40 @@ RANK_TEST(SplitsByColorAndKey, 2, 3, 4) {
     const Operand own = self.InPlace(Ints{self.rank});
     part->AllGather(DType::kInt32, own, 0, self.Into(all, DType::kInt32),
                     self.memory->Options(*part));
-    EXPECT(self.Get<int32_t>(all.output, part->size()) == expected);
-    EXPECT(expected[part->rank()] == self.rank);
+    EXPECT_EQ(self.Get<int32_t>(all.output, part->size()), expected);
+    EXPECT_EQ(expected[part->rank()], self.rank);
   }
   self.comm->Barrier();
 }
 
-RANK_TEST(JoinedRanksServeTheOthers, 2, 3) {
+RANK_TEST(Conformance, JoinedRanksServeTheOthers, 2, 3) {
   for (int step = 0; step < self.rank; ++step) {
     const int active = self.size - 1 - step;
     for (size_t count : {1, 100000}) {
       const Operand tensor = self.InPlace(Ints(count, 5));
       self.comm->AllReduce(DType::kInt32, {tensor}, ReduceOp::kSum, self.Options());
-      EXPECT(self.Get<int32_t>(tensor.output, count) == Ints(count, 5 * active));
+      EXPECT_EQ(self.Get<int32_t>(tensor.output, count), Ints(count, 5 * active));
     }
     Operand own = self.InPlace(Ints{7}), all;
     self.comm->AllGather(DType::kInt32, own, 0, self.Into(all, DType::kInt32), self.Options());
-    EXPECT(self.Get<int32_t>(all.output, all.shape[0]) == Ints(active, 7));
+    EXPECT_EQ(self.Get<int32_t>(all.output, all.shape[0]), Ints(active, 7));
     EXPECT_ERROR(self.comm->Broadcast(DType::kInt32, own, 0, self.Options()), kInvalid,
                  "has joined");
   }
-  EXPECT(self.comm->Join() == self.size - 1);
+  EXPECT_EQ(self.comm->Join(), self.size - 1);
   self.comm->Barrier();
 }
 
 // What only the network's algorithms face: odd numbers of nodes, unequal hosts, and tensors of
 // several blocks.
-TEST(UcxServesAnyLayout) {
+TEST(Conformance, UcxServesAnyLayout) {
   for (const std::vector<int>& hosts :
        {std::vector{0, 1, 2, 3, 4, 5, 6}, {0, 0, 1, 1, 1, 2, 2}, {0, 1, 1, 1, 2}}) {
     Backend backend = FindBackend("ucx-hosts");
     backend.transport = "auto";
     backend.adjust = [&](JobConfig& config) { config.host = Concat(hosts[config.rank]); };
     RunRanks(backend, hosts.size(), [](Rank& self) {
-      EXPECT(self.comm->transport() == std::string("ucx"));
+      EXPECT_EQ(self.comm->transport(), std::string("ucx"));
       AllReducesAnySizeAndLeavesTheInput(self);
       GathersUnevenLengthsOnAnyAxis(self);
       AllToAllTakesUnevenSplits(self);
@@ -317,7 +318,7 @@ TEST(UcxServesAnyLayout) {
   }
 }
 
-TEST(UcxMovesTensorsOfSeveralBlocks) {
+TEST(Conformance, UcxMovesTensorsOfSeveralBlocks) {
   for (const char* name : {"ucx-workers", "ucx-hosts"}) {
     RunRanks(FindBackend(name), 3, [](Rank& self) {
       constexpr int64_t kCount = 3 * 750001;
@@ -326,15 +327,15 @@ TEST(UcxMovesTensorsOfSeveralBlocks) {
       const Allocator into = self.Into(result, DType::kInt32);
       self.comm->ReduceScatter(DType::kInt32, own, {}, ReduceOp::kSum, into);
       const int64_t third = kCount / 3, first = self.rank * third;
-      EXPECT(self.Get<int32_t>(result.output, third) == SumOfPatterns(3, third, first));
+      EXPECT_EQ(self.Get<int32_t>(result.output, third), SumOfPatterns(3, third, first));
       self.comm->AllGather(DType::kInt32, {result.output, nullptr, {third}}, 0, into);
-      EXPECT(self.Get<int32_t>(result.output, kCount) == SumOfPatterns(3, kCount));
+      EXPECT_EQ(self.Get<int32_t>(result.output, kCount), SumOfPatterns(3, kCount));
       self.comm->AllToAll(DType::kInt32, own, {}, into);
-      EXPECT(self.Get<int32_t>(At(result.output, 8 * third), third) == Pattern(2, third, first));
+      EXPECT_EQ(self.Get<int32_t>(At(result.output, 8 * third), third), Pattern(2, third, first));
       const Operand small = self.InPlace(Pattern(self.rank, 5));
       self.comm->AllReduce(DType::kInt32, {small, own, self.InPlace(Ints{})}, ReduceOp::kSum);
-      EXPECT(self.Get<int32_t>(small.output, 5) == SumOfPatterns(3, 5));
-      EXPECT(self.Get<int32_t>(own.output, kCount) == SumOfPatterns(3, kCount));
+      EXPECT_EQ(self.Get<int32_t>(small.output, 5), SumOfPatterns(3, 5));
+      EXPECT_EQ(self.Get<int32_t>(own.output, kCount), SumOfPatterns(3, kCount));
     });
   }
 }

@@ -13,18 +13,18 @@
 namespace collective::testing {
 namespace {
 
-TEST(NcclIsChosenForGpusAlone) {
-  EXPECT(ConnectTwo()[0]->transport() == std::string("nccl"));
+TEST(Nccl, IsChosenForGpusAlone) {
+  EXPECT_EQ(ConnectTwo()[0]->transport(), std::string("nccl"));
   Job job({});
-  EXPECT(!job.Connect({{"GPU:0", "CPU:0"}})[0]->gpu());
-  EXPECT(job.choice().reason.find("CPU:0, which is not a GPU") != std::string::npos);
+  EXPECT_FALSE(job.Connect({{"GPU:0", "CPU:0"}})[0]->gpu());
+  EXPECT_TRUE(job.choice().reason.find("CPU:0, which is not a GPU") != std::string::npos);
   EXPECT_ERROR(job.Connect({{"GPU:0", "CPU:0"}, "nccl"}), kInvalid, "not a GPU");
   EXPECT_ERROR(job.Connect({{"GPU:999"}, "nccl"}), kInvalid, "has no GPU:999");
 }
 
-TEST(NcclRefusesToShareAGpuByAccident) {
+TEST(Nccl, RefusesToShareAGpuByAccident) {
   Gpus();
-  if (std::getenv("NCCL_MULTI_RANK_GPU_ENABLE")) throw Skip{"sharing has been allowed"};
+  if (std::getenv("NCCL_MULTI_RANK_GPU_ENABLE")) Skip("sharing has been allowed");
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     EXPECT_ERROR(Job({rank, 2, address.text, "", 60}).Connect({{"GPU:0"}}), kInvalid,
@@ -32,36 +32,35 @@ TEST(NcclRefusesToShareAGpuByAccident) {
   });
 }
 
-TEST(NcclGivesWayWhereAWorkerSplitsACard) {
+TEST(Nccl, GivesWayWhereAWorkerSplitsACard) {
   Gpus();
-  if (std::getenv("NCCL_MULTI_RANK_GPU_ENABLE")) throw Skip{"sharing has been allowed"};
+  if (std::getenv("NCCL_MULTI_RANK_GPU_ENABLE")) Skip("sharing has been allowed");
   Job job({});
-  EXPECT(job.Connect({{"GPU:0", "GPU:0"}})[0]->transport() == std::string("shm"));
-  EXPECT(job.choice().reason.find("several replicas on GPU:0") != std::string::npos);
+  EXPECT_EQ(job.Connect({{"GPU:0", "GPU:0"}})[0]->transport(), std::string("shm"));
+  EXPECT_TRUE(job.choice().reason.find("several replicas on GPU:0") != std::string::npos);
   EXPECT_ERROR(job.Connect({{"GPU:0", "GPU:0"}, "nccl"}), kInvalid, "are on the same GPU");
 }
 
-TEST(NcclSelfCheckFindsBrokenPeerAccess) {
+TEST(Nccl, SelfCheckFindsBrokenPeerAccess) {
   for (const auto& [name, kind, text] :
        {std::tuple{"corrupt", ErrorKind::kSystem, "rank 0 (GPU:1) got 2 from a sum that is 1"},
         {"hang", ErrorKind::kTimeout, "waited 0.5 s for NCCL"},
         {"stuck", ErrorKind::kTimeout, "NCCL_P2P_DISABLE=1"},
         {"error", ErrorKind::kSystem, "unhandled system error"}}) {
     const Simulated fault("FAULT", name);
-    const std::string wrong = CheckError(
-        [kind = kind] { ConnectTwo(kind == ErrorKind::kTimeout ? 0.5 : 60); }, kind, text);
-    if (!wrong.empty()) ReportFailure(name, __LINE__, wrong);
+    const auto connect = [kind = kind] { ConnectTwo(kind == ErrorKind::kTimeout ? 0.5 : 60); };
+    EXPECT_TRUE(Throws(connect, kind, text)) << name;
   }
 }
 
-TEST(NcclKernelThatHangsTimesOut) {
+TEST(Nccl, KernelThatHangsTimesOut) {
   WithFault("hang", [](Rank& self) {
     EXPECT_ERROR(SumOnes(self, *self.comm, 1), kTimeout, "waited 1 s for NCCL");
   });
 }
 
 // The abort ends the peer's kernel too, which must not pass for a result.
-TEST(NcclKernelThatAPeerAbortsIsAnError) {
+TEST(Nccl, KernelThatAPeerAbortsIsAnError) {
   for (const char* backend : {"nccl-threads", "nccl-workers", "nccl-hosts"}) {
     FromSimulator<void()>("simulator_set");
     RunRanks(FindBackend(backend), 2, [](Rank& self) {
@@ -73,13 +72,13 @@ TEST(NcclKernelThatAPeerAbortsIsAnError) {
 }
 
 // The thread in the call is then stuck in CUDA, and only the watchdog can free it.
-TEST(NcclTimesOutWhileCudaIsLocked) {
+TEST(Nccl, TimesOutWhileCudaIsLocked) {
   WithFault("locked", [](Rank& self) {
     EXPECT_ERROR(SumOnes(self, *self.comm, 1), kTimeout, "waited 1 s for NCCL");
   });
 }
 
-TEST(NcclAbortThatHangsIsLeftBehind) {
+TEST(Nccl, AbortThatHangsIsLeftBehind) {
   WithFault("abort_hangs", [](Rank& self) {
     self.comm->Abort("enough");
     EXPECT_ERROR(SumOnes(self, *self.comm), kAborted, "enough");
@@ -87,7 +86,7 @@ TEST(NcclAbortThatHangsIsLeftBehind) {
   });
 }
 
-TEST(NcclRankStaysUntilItsPeersHaveTheirResults) {
+TEST(Nccl, RankStaysUntilItsPeersHaveTheirResults) {
   for (const char* backend : {"nccl-threads", "nccl-workers", "nccl-hosts"}) {
     FromSimulator<void()>("simulator_set");
     RunRanks(FindBackend(backend), 2, [](Rank& self) {
@@ -95,19 +94,19 @@ TEST(NcclRankStaysUntilItsPeersHaveTheirResults) {
       if (self.rank == 1) slow.emplace("FAULT", "slow");
       const Operand tensor = self.InPlace(std::vector<int32_t>(8, 7 + self.rank));
       self.comm->Broadcast(DType::kInt32, tensor, 0, self.Options());
-      EXPECT(self.Get<int32_t>(tensor.output, 1)[0] == 7);
+      EXPECT_EQ(self.Get<int32_t>(tensor.output, 1)[0], 7);
     });
   }
 }
 
-TEST(NcclAsynchronousErrorReachesEveryRank) {
+TEST(Nccl, AsynchronousErrorReachesEveryRank) {
   WithFault("error", [](Rank& self) {
     EXPECT_ERROR(SumOnes(self, *self.comm), kSystem, "rank 0 (GPU:1) got an error from NCCL");
     EXPECT_ERROR(SumOnes(self, *self.comm), kSystem, "told to fail");
   });
 }
 
-TEST(NcclCanBeAbortedFromAnotherThread) {
+TEST(Nccl, CanBeAbortedFromAnotherThread) {
   WithFault("hang", [](Rank& self) {
     const auto aborter = std::async(std::launch::async, [&] {
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
@@ -117,7 +116,7 @@ TEST(NcclCanBeAbortedFromAnotherThread) {
   });
 }
 
-TEST(NcclGroupsOnOneGpuTakeTurns) {
+TEST(Nccl, GroupsOnOneGpuTakeTurns) {
   RunRanks(Gpus(), 2, [](Rank& self) {
     std::unique_ptr<Communicator> groups[] = {self.comm->Split(0, 0),
                                               self.comm->Split(0, -self.rank)};
@@ -128,7 +127,7 @@ TEST(NcclGroupsOnOneGpuTakeTurns) {
   });
 }
 
-TEST(NcclMeansOfHalvesDoNotOverflow) {
+TEST(Nccl, MeansOfHalvesDoNotOverflow) {
   RunRanks(Gpus(), 2, [](Rank& self) {
     const Operand tensor = self.InPlace(std::vector(4, Float16(self.rank ? 60000.f : 40000.f)));
     Operand part;
@@ -136,11 +135,11 @@ TEST(NcclMeansOfHalvesDoNotOverflow) {
                              self.Into(part, DType::kFloat16), self.Options());
     self.comm->AllReduce(DType::kFloat16, {tensor}, ReduceOp::kMean, self.Options());
     for (void* mean : {part.output, tensor.output})
-      EXPECT(std::abs(float(self.Get<Float16>(mean, 1)[0]) - 50000) <= 32);
+      EXPECT_TRUE(std::abs(float(self.Get<Float16>(mean, 1)[0]) - 50000) <= 32);
   });
 }
 
-TEST(NcclFusesPacksOfAnySize) {
+TEST(Nccl, FusesPacksOfAnySize) {
   RunRanks(Gpus(), 2, [](Rank& self) {
     // In floats: more small ones than the scratch holds, with an empty one and large ones between.
     std::vector<int> sizes(8, (1 << 20) - 3);
@@ -150,7 +149,7 @@ TEST(NcclFusesPacksOfAnySize) {
       pack.push_back(self.InPlace(std::vector<float>(size, pack.size() + self.rank)));
     self.comm->AllReduce(DType::kFloat32, pack, ReduceOp::kMean, self.Options());
     for (size_t i = 0; i < pack.size(); ++i)
-      EXPECT(self.Get<float>(pack[i].output, sizes[i]) == std::vector<float>(sizes[i], i + 0.5));
+      EXPECT_EQ(self.Get<float>(pack[i].output, sizes[i]), std::vector<float>(sizes[i], i + 0.5));
   });
 }
 
@@ -170,7 +169,7 @@ uint64_t CountBytesReceived(const std::string& address) {
   return total;
 }
 
-TEST(NcclCallsAcrossHostsSendRank0OnlyHeartbeats) {
+TEST(Nccl, CallsAcrossHostsSendRank0OnlyHeartbeats) {
   constexpr int kRanks = 3, kHeartbeatBytes = 5, kHeartbeatsASecond = 2;
   const ReservedAddress address;
   const Backend& gpus = Gpus();
@@ -183,21 +182,21 @@ TEST(NcclCallsAcrossHostsSendRank0OnlyHeartbeats) {
     const uint64_t before = CountBytesReceived(address.text);
     for (int i = 0; i < 100; ++i) SumOnes(self, *self.comm);
     const uint64_t bytes = CountBytesReceived(address.text) - before;
-    EXPECT(before > 0);
-    EXPECT(bytes <= kRanks * kHeartbeatBytes * (kHeartbeatsASecond * SecondsSince(start) + 2));
+    EXPECT_TRUE(before > 0);
+    EXPECT_TRUE(bytes <= kRanks * kHeartbeatBytes * (kHeartbeatsASecond * SecondsSince(start) + 2));
     self.comm->Barrier();
   });
 }
 
-TEST(NcclHandlesMoreThanItsScratchHolds) {
+TEST(Nccl, HandlesMoreThanItsScratchHolds) {
   RunRanks(Gpus(), 2, [](Rank& self) {
     constexpr int64_t kCount = (6 << 20) + 6;
     for (ReduceOp op : {ReduceOp::kMin, ReduceOp::kMean}) {
       const Operand tensor =
           self.InPlace(std::vector<int16_t>(kCount, self.rank ? -30000 : -20000));
       self.comm->AllReduce(DType::kInt16, {tensor}, op, self.Options());
-      EXPECT(self.Get<int16_t>(tensor.output, kCount) ==
-             std::vector<int16_t>(kCount, op == ReduceOp::kMin ? -30000 : -25000));
+      EXPECT_EQ(self.Get<int16_t>(tensor.output, kCount),
+                std::vector<int16_t>(kCount, op == ReduceOp::kMin ? -30000 : -25000));
     }
     for (int64_t rows : {3, 2049}) {
       const int64_t width = (15 << 20) / rows;
@@ -209,7 +208,7 @@ TEST(NcclHandlesMoreThanItsScratchHolds) {
       for (int row = 0; row < rows; ++row)
         expected += std::string(width, 'a') + std::string(width, 'b');
       const auto got = self.Get<char>(whole.output, expected.size());
-      EXPECT(std::string(got.begin(), got.end()) == expected);
+      EXPECT_EQ(std::string(got.begin(), got.end()), expected);
     }
   });
 }

@@ -18,7 +18,7 @@ template <typename Signature>
 Signature* FromSimulator(const char* name) {
   Gpus();
   void* function = dlsym(dlopen(nccl::Nccl().path.c_str(), RTLD_NOW), name);
-  if (!function) throw Skip{"it needs the simulator"};
+  if (!function) Skip("it needs the simulator");
   return reinterpret_cast<Signature*>(function);
 }
 
@@ -53,7 +53,7 @@ inline void SumOnes(Rank& self, Communicator& comm, double timeout_seconds = 0) 
   CallOptions options = self.memory->Options(comm);
   options.timeout_seconds = timeout_seconds;
   comm.AllReduce(DType::kInt32, {tensor}, ReduceOp::kSum, options);
-  EXPECT(self.Get<int32_t>(tensor.output, 100) == std::vector<int32_t>(100, comm.size()));
+  EXPECT_EQ(self.Get<int32_t>(tensor.output, 100), std::vector<int32_t>(100, comm.size()));
 }
 
 }  // namespace collective::testing

@@ -24,7 +24,7 @@ ReservedAddress::ReservedAddress() : holder(socket(AF_INET, SOCK_STREAM, 0)) {
   setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
   socklen_t length = sizeof address;
-  EXPECT(bind(holder.get(), reinterpret_cast<sockaddr*>(&address), length) == 0);
+  EXPECT_EQ(bind(holder.get(), reinterpret_cast<sockaddr*>(&address), length), 0);
   getsockname(holder.get(), reinterpret_cast<sockaddr*>(&address), &length);
   text = Concat("127.0.0.1:", ntohs(address.sin_port));
 }
@@ -36,7 +36,7 @@ void InThreads(int count, const std::function<void(int)>& body) {
       try {
         body(index);
       } catch (const std::exception& error) {
-        ReportFailure("thread", index, error.what());
+        ADD_FAILURE() << "thread " << index << " threw: " << error.what();
       }
     });
   }
@@ -74,19 +74,29 @@ void RunPairs(const Backend& backend, const std::function<void(Rank&)>& body) {
   });
 }
 
-bool RegisterPairs(const std::string& name, void (*body)(Rank&)) {
+bool Register(const TestName& test, const std::string& suffix, std::function<void()> body) {
+  struct Test : ::testing::Test {
+    explicit Test(std::function<void()> body) : body(std::move(body)) {}
+    void TestBody() override { body(); }
+    const std::function<void()> body;
+  };
+  return ::testing::RegisterTest(test.suite, Concat(test.name, "/", suffix).c_str(), nullptr,
+                                 nullptr, test.file, test.line,
+                                 [=]() -> ::testing::Test* { return new Test(body); });
+}
+
+bool RegisterRanks(const TestName& test, void (*body)(Rank&), std::vector<int> sizes) {
   for (const Backend& backend : AllBackends()) {
-    if (!backend.one_process)
-      Register(Concat(name, "/", backend.name, "/2x2"), [=] { RunPairs(backend, body); });
+    for (int size : sizes)
+      Register(test, Concat(backend.name, "/", size), [=] { RunRanks(backend, size, body); });
   }
   return true;
 }
 
-bool RegisterOnAllBackends(const std::string& name, std::vector<int> sizes, void (*body)(Rank&)) {
+bool RegisterPairs(const TestName& test, void (*body)(Rank&)) {
   for (const Backend& backend : AllBackends()) {
-    for (int size : sizes) {
-      Register(Concat(name, "/", backend.name, "/", size), [=] { RunRanks(backend, size, body); });
-    }
+    if (!backend.one_process)
+      Register(test, backend.name + "/2x2", [=] { RunPairs(backend, body); });
   }
   return true;
 }

@@ -5,7 +5,7 @@
 
 #include "native/core/descriptor.h"
 #include "native/job.h"
-#include "tests/native/harness.h"
+#include "tests/native/expectations.h"
 
 // Threads as ranks, on any transport.
 namespace collective::testing {
@@ -28,7 +28,7 @@ struct Backend {
   std::function<std::string(int rank)> device;
   std::function<std::unique_ptr<Memory>(int rank)> memory;
   std::function<void(JobConfig&)> adjust = [](JobConfig&) {};
-  std::function<void()> require = [] {};  // Throws Skip.
+  std::function<void()> require = [] {};  // Skips the test if the backend cannot run.
 };
 
 std::vector<Backend> AllBackends();
@@ -77,8 +77,15 @@ void InThreads(int count, const std::function<void(int)>& body);
 void RunRanks(const Backend& backend, int size, const std::function<void(Rank&)>& body);
 // Runs four ranks, as two workers with two devices each.
 void RunPairs(const Backend& backend, const std::function<void(Rank&)>& body);
-bool RegisterPairs(const std::string& name, void (*body)(Rank&));
-bool RegisterOnAllBackends(const std::string& name, std::vector<int> sizes, void (*body)(Rank&));
+
+// For the macros below. Register adds the test "suite.name/suffix".
+struct TestName {
+  const char *suite, *name, *file;
+  int line;
+};
+bool Register(const TestName& test, const std::string& suffix, std::function<void()> body);
+bool RegisterRanks(const TestName& test, void (*body)(Rank&), std::vector<int> sizes);
+bool RegisterPairs(const TestName& test, void (*body)(Rank&));
 
 // A loopback address that is kept free while this lives.
 struct ReservedAddress {
@@ -90,13 +97,14 @@ struct ReservedAddress {
 }  // namespace collective::testing
 
 // The body runs on each rank, for each backend and each group size listed.
-#define RANK_TEST(name, ...)                                                        \
-  void name(Rank&);                                                                 \
-  const bool name##_registered = RegisterOnAllBackends(#name, {__VA_ARGS__}, name); \
+#define RANK_TEST(suite, name, ...)                                            \
+  void name(Rank&);                                                            \
+  const bool name##_registered =                                               \
+      RegisterRanks({#suite, #name, __FILE__, __LINE__}, name, {__VA_ARGS__}); \
   void name(Rank& self)
 
 // The body runs on each rank of RunPairs, for each backend that has several workers.
-#define PAIRS_TEST(name)                                     \
-  void name(Rank&);                                          \
-  const bool name##_registered = RegisterPairs(#name, name); \
+#define PAIRS_TEST(suite, name)                                                            \
+  void name(Rank&);                                                                        \
+  const bool name##_registered = RegisterPairs({#suite, #name, __FILE__, __LINE__}, name); \
   void name(Rank& self)

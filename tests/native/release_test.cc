@@ -47,12 +47,13 @@ void ExpectNothingKept(const Backend& backend) {
   // A thread is listed for a moment after it has been joined.
   for (const Wait limit(2); has_grown() && !limit.expired();)
     std::this_thread::sleep_for(kPollInterval);
-  EXPECT(!has_grown());
+  EXPECT_FALSE(has_grown());
 }
 
 const bool kReleaseTestsRegistered = [] {
   for (const Backend& backend : AllBackends())
-    Register("ADroppedJobKeepsNothing/" + backend.name, [=] { ExpectNothingKept(backend); });
+    Register({"Release", "ADroppedJobKeepsNothing", __FILE__, __LINE__}, backend.name,
+             [=] { ExpectNothingKept(backend); });
   return true;
 }();
 

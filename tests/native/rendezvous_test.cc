@@ -4,27 +4,27 @@
 namespace collective::testing {
 namespace {
 
-TEST(JobsFollowOneAnotherOnOneAddress) {
+TEST(Rendezvous, JobsFollowOneAnotherOnOneAddress) {
   const ReservedAddress address;
   InThreads(3, [&](int rank) {
     std::vector<Job> jobs;
     for (int i = 0; i < 5; ++i) jobs.emplace_back(JobConfig{rank, 3, address.text, "", 30});
     for (Job& job : jobs) {
-      EXPECT((job.Exchange(Concat(rank)) == std::vector<std::string>{"0", "1", "2"}));
-      EXPECT(job.local_rank() == rank);
+      EXPECT_TRUE((job.Exchange(Concat(rank)) == std::vector<std::string>{"0", "1", "2"}));
+      EXPECT_EQ(job.local_rank(), rank);
     }
   });
 }
 
-TEST(WorkersExchangeMoreThanAFrame) {
+TEST(Rendezvous, WorkersExchangeMoreThanAFrame) {
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     const std::string large(9 << 20, 'x');
-    EXPECT(Job({rank, 2, address.text, "", 60}).Exchange(rank ? large : "").at(1) == large);
+    EXPECT_EQ(Job({rank, 2, address.text, "", 60}).Exchange(rank ? large : "").at(1), large);
   });
 }
 
-TEST(TheStartUpDeadlineNamesWhoIsMissing) {
+TEST(Rendezvous, TheStartUpDeadlineNamesWhoIsMissing) {
   const ReservedAddress address;
   const std::string missing = "rank 2 did not connect to " + address.text;
   InThreads(2, [&](int rank) {
@@ -38,7 +38,7 @@ TEST(TheStartUpDeadlineNamesWhoIsMissing) {
                "rank 0 was not found at " + address.text);
 }
 
-TEST(BadSettingsAreNamed) {
+TEST(Rendezvous, BadSettingsAreNamed) {
   EXPECT_ERROR(Job({2, 2, "127.0.0.1:1", "", 1}), kInvalid, "rank 2 is not one of 2");
   EXPECT_ERROR(Job({0, 2, "127.0.0.1", "", 1}), kInvalid, "host:port");
   EXPECT_ERROR(Job({}).Connect({{"CPU:0"}, "pigeon"}), kInvalid, "'pigeon'");
@@ -47,13 +47,13 @@ TEST(BadSettingsAreNamed) {
   EXPECT_ERROR(Job({0, 2, address.text, "", 1}), kSystem, "cannot listen on " + address.text);
 }
 
-TEST(ManyMoreRanksThanCores) {
+TEST(Rendezvous, ManyMoreRanksThanCores) {
   for (const char* name : {"shm-threads", "ucx-hosts"})
     RunRanks(FindBackend(name), 32, [](Rank& self) {
       for (size_t count : {1, 1, 1, 200000}) {
         const Operand tensor = self.InPlace(std::vector<int32_t>(count, self.rank));
         self.comm->AllReduce(DType::kInt32, {tensor}, ReduceOp::kSum);
-        EXPECT(self.Get<int32_t>(tensor.output, count) == std::vector<int32_t>(count, 31 * 16));
+        EXPECT_EQ(self.Get<int32_t>(tensor.output, count), std::vector<int32_t>(count, 31 * 16));
       }
     });
 }

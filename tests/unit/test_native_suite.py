@@ -27,7 +27,7 @@ def start_building(sanitizer):
     return _builder.submit(build, sanitizer, "all", ("nice", "-n", 19))
 
 
-def run_native(sanitizer, *arguments, **settings):
+def run_native(sanitizer, pattern="*", shard=0, shards=1, **settings):
     # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
     fixed = ["setarch", platform.machine(), "-R"]
     prefix = fixed if run(*fixed, "true").returncode == 0 else []
@@ -35,7 +35,8 @@ def run_native(sanitizer, *arguments, **settings):
     env = simulator.environment(folder / "simulator", GPUS=4, **settings)
     env["CUDA_VISIBLE_DEVICES"] = "0,1,2,3"
     env["COLLECTIVE_UCX_LIBRARY"] = f"{libucx.__path__[0]}/lib/libucp.so.0"
-    return run(*prefix, folder / "native/native_tests", *arguments, env=env, timeout=600)
+    env.update(GTEST_FILTER=pattern, GTEST_SHARD_INDEX=str(shard), GTEST_TOTAL_SHARDS=str(shards))
+    return run(*prefix, folder / "native/native_tests", env=env, timeout=600)
 
 
 @pytest.mark.slow
@@ -51,12 +52,12 @@ class NativeSuiteTest(parameterized.TestCase):
         sanitizer = SANITIZERS[self._testMethodName]
         start_building(sanitizer).result()
         with concurrent.futures.ThreadPoolExecutor(SHARDS) as pool:
-            results = pool.map(lambda i: run_native(sanitizer, "", i, SHARDS), range(SHARDS))
+            results = pool.map(lambda i: run_native(sanitizer, "*", i, SHARDS), range(SHARDS))
         for result in results:
-            complaints = re.findall(r".*\n.*[ :].*\n", result.stdout)
-            self.assertEqual(result.returncode, 0, "".join(complaints) + result.stderr[-8000:])
-            self.assertRegex(result.stdout, r"native: \d{3,} passed, 0 failed")
-            self.assertNotRegex(result.stdout, r"(?i)nccl.*\n  skipped")
+            complaints = re.sub(r"\[ RUN +\].*\n\[ +OK \].*\n", "", result.stdout)
+            self.assertEqual(result.returncode, 0, complaints + result.stderr[-8000:])
+            self.assertRegex(result.stdout, r"\[  PASSED  \] \d{3,} tests")
+            self.assertNotRegex(result.stdout, r"(?i)\[  SKIPPED \].*nccl")
 
     @parameterized.named_parameters(
         ("for_the_inputs", "BroadcastsFromEveryRoot", "NCCL after a copy HtoD"),
@@ -66,7 +67,7 @@ class NativeSuiteTest(parameterized.TestCase):
     def test_fails_without_the_wait(self, test, race):
         """The first waits are those of the set-up, so each is dropped in turn."""
         results = (
-            run_native("thread", f"{test}/nccl-threads/2", DROP_WAIT=number)
+            run_native("thread", f"*.{test}/nccl-threads/2", DROP_WAIT=number)
             for number in range(1, 60)
         )
         failure = f"nothing orders {race}"
