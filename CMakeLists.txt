@@ -49,6 +49,8 @@ if(COLLECTIVE_PACKAGE)
   file(GLOB module_sources CONFIGURE_DEPENDS native/python/*.cc)
   pybind11_add_module(native NO_EXTRAS ${module_sources})
   target_link_libraries(native PRIVATE collective_core)
+  # TensorFlow's wheel has the official dlpack.h. The module needs nothing else of it.
+  target_include_directories(native SYSTEM PRIVATE ${TENSORFLOW_DIR}/include/external/dlpack/include)
 
   file(GLOB op_sources CONFIGURE_DEPENDS native/tensorflow/*.cc)
   add_library(collective_ops MODULE ${op_sources})

@@ -29,12 +29,12 @@ std::string TypeName(char kind, size_t bytes) {
 
 // A view that keeps the capsule, whose destructor releases the tensor.
 py::array ViewDlpack(const py::capsule& capsule) {
-  const dlpack::Tensor& tensor = OpenCapsule(capsule);
-  if (tensor.device_type != dlpack::kCpu && tensor.device_type != dlpack::kCudaHost)
+  const DLTensor& tensor = OpenCapsule(capsule);
+  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost)
     Fail(ErrorKind::kInvalid, kNotOnHost);
   const DType dtype = FromDlpack(tensor);
-  const Shape shape(tensor.shape, tensor.shape + tensor.dimensions);
-  return py::array(NumpyType(dtype), shape, dlpack::ByteStrides(tensor),
+  const Shape shape = ShapeOf(tensor);
+  return py::array(NumpyType(dtype), shape, ByteStrides(tensor),
                    At(tensor.data, tensor.byte_offset), capsule);
 }
 
@@ -79,18 +79,19 @@ DType FromNumpy(const py::dtype& dtype) {
   return common && native_order ? *common : Require(py::str(dtype));
 }
 
-DType FromDlpack(const dlpack::Tensor& tensor) {
-  const bool known = tensor.lanes == 1 && tensor.type_code <= dlpack::kBool && tensor.bits % 8 == 0;
-  if (known && tensor.type_code == dlpack::kBFloat) return Require(Concat("bfloat", +tensor.bits));
+DType FromDlpack(const DLTensor& tensor) {
+  const bool known =
+      tensor.dtype.lanes == 1 && tensor.dtype.code <= kDLBool && tensor.dtype.bits % 8 == 0;
+  if (known && tensor.dtype.code == kDLBfloat) return Require(Concat("bfloat", +tensor.dtype.bits));
   const std::string name =
-      known ? TypeName(dlpack::kNumpyKinds[tensor.type_code], tensor.bits / 8) : "";
-  return Require(name.empty() ? Concat("with DLPack code ", +tensor.type_code) : name);
+      known ? TypeName(kNumpyKinds[tensor.dtype.code], tensor.dtype.bits / 8) : "";
+  return Require(name.empty() ? Concat("with DLPack code ", +tensor.dtype.code) : name);
 }
 
-const dlpack::Tensor& OpenCapsule(const py::capsule& capsule) {
+const DLTensor& OpenCapsule(const py::capsule& capsule) {
   const void* managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
   if (!managed) throw py::error_already_set();
-  return static_cast<const dlpack::ManagedTensor*>(managed)->tensor;
+  return static_cast<const DLManagedTensor*>(managed)->dl_tensor;
 }
 
 Buffer Buffer::ToRead(py::handle source, const Place& place) {

@@ -3,7 +3,7 @@
 #include <pybind11/numpy.h>
 
 #include "native/core/call.h"
-#include "native/python/dlpack.h"
+#include "native/python/dlpack_tensor.h"
 
 namespace collective::python {
 
@@ -31,7 +31,7 @@ struct Buffer {
 
 pybind11::dtype NumpyType(DType dtype);
 DType FromNumpy(const pybind11::dtype& dtype);
-DType FromDlpack(const dlpack::Tensor& tensor);
-const dlpack::Tensor& OpenCapsule(const pybind11::capsule& capsule);
+DType FromDlpack(const DLTensor& tensor);
+const DLTensor& OpenCapsule(const pybind11::capsule& capsule);
 
 }  // namespace collective::python

@@ -69,27 +69,33 @@ std::unique_ptr<DeviceArray> Copy(const DeviceArray& array) {
   return copy;
 }
 
-DlpackDevice DeviceOf(const DeviceArray& array) { return {dlpack::kCuda, array.gpu}; }
+DlpackDevice DeviceOf(const DeviceArray& array) { return {kDLCUDA, array.gpu}; }
 
 py::capsule MakeCapsule(const DeviceArray& array) {
   struct Export {
-    dlpack::ManagedTensor managed;
+    DLManagedTensor managed;
     Shape shape;
     nccl::Owned memory;
   };
-  const size_t kind = std::string_view(dlpack::kNumpyKinds).find(NumpyType(array.dtype).kind());
-  const auto code =
-      array.dtype == DType::kBFloat16 ? dlpack::kBFloat : static_cast<dlpack::TypeCode>(kind);
+  const size_t kind = std::string_view(kNumpyKinds).find(NumpyType(array.dtype).kind());
+  const DLDataType type{
+      static_cast<uint8_t>(array.dtype == DType::kBFloat16 ? size_t{kDLBfloat} : kind),
+      static_cast<uint8_t>(8 * SizeOf(array.dtype)), 1};
   auto* exported = new Export{{}, array.shape, array.memory};
   exported->managed = {
-      {array.memory.get(), dlpack::kCuda, array.gpu, static_cast<int32_t>(array.shape.size()), code,
-       static_cast<uint8_t>(8 * SizeOf(array.dtype)), 1, exported->shape.data(), nullptr, 0},
+      {array.memory.get(),
+       {kDLCUDA, array.gpu},
+       static_cast<int32_t>(array.shape.size()),
+       type,
+       exported->shape.data(),
+       nullptr,
+       0},
       exported,
-      [](dlpack::ManagedTensor* self) { delete static_cast<Export*>(self->context); }};
+      [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
   // A consumer renames the capsule, and calls the deleter itself.
   return py::capsule(&exported->managed, "dltensor", [](PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, "dltensor")) return;
-    auto* managed = static_cast<dlpack::ManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+    auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
     managed->deleter(managed);
   });
 }
@@ -124,9 +130,9 @@ std::optional<int> AskDriverForGpu(const void* data) {
 
 // TensorFlow puts its own number for a GPU in a capsule, which is not CUDA's once GPUs are hidden
 // or split. So the memory decides. An empty tensor has none, and suits the `expected` GPU.
-std::optional<int> FindGpu(const dlpack::Tensor& tensor, const Shape& shape, int expected) {
-  if (tensor.device_type == dlpack::kCudaManaged) return tensor.device_id;
-  if (tensor.device_type != dlpack::kCuda) return std::nullopt;
+std::optional<int> FindGpu(const DLTensor& tensor, const Shape& shape, int expected) {
+  if (tensor.device.device_type == kDLCUDAManaged) return tensor.device.device_id;
+  if (tensor.device.device_type != kDLCUDA) return std::nullopt;
   if (CountElements(shape) == 0) return expected;
   const nccl::OnGpu scope(expected);  // The driver needs the thread to have a context.
   return AskDriverForGpu(tensor.data);
@@ -155,14 +161,14 @@ void RequireContiguous(const Buffer& buffer, const Shape& byte_strides) {
 }
 
 Buffer ViewCapsule(const py::capsule& capsule, int gpu) {
-  const dlpack::Tensor& tensor = OpenCapsule(capsule);
-  const Shape shape(tensor.shape, tensor.shape + tensor.dimensions);
+  const DLTensor& tensor = OpenCapsule(capsule);
+  const Shape shape = ShapeOf(tensor);
   if (const auto found = FindGpu(tensor, shape, gpu); found != gpu) {
     Fail(ErrorKind::kInvalid, "the tensor must be on GPU:", gpu, ", but is on ",
          found ? Concat("GPU:", *found) : "the host");
   }
   const Buffer buffer{capsule, At(tensor.data, tensor.byte_offset), FromDlpack(tensor), shape};
-  RequireContiguous(buffer, dlpack::ByteStrides(tensor));
+  RequireContiguous(buffer, ByteStrides(tensor));
   return buffer;
 }
 
