@@ -35,10 +35,11 @@ class Communicator {
   // work. The call's outputs are ready on every stream when it returns. Any thread may call it.
   void OrderAfter(void* stream, CallOptions& options) const;
 
+  // Whether to try the next call with CallOptions::hurried.
   bool CanHurry() const { return transport_->CanHurry(); }
 
-  // Returns, or throws, once no deferred call uses its tensors any more. A call that is not
-  // deferred and succeeds has done the same.
+  // Waits for the deferred calls. Even if it throws, they no longer use their tensors. A call that
+  // is not deferred also waits for them, if it succeeds.
   void Finish(const CallOptions& options = {});
   // Whether there is anything to Finish.
   bool IsAtWork() const { return transport_->IsAtWork(); }
@@ -84,7 +85,7 @@ class Communicator {
   // Leaves the group. Calls that have returned here still complete on the other ranks.
   void Close();
 
-  // False in a forked child, which holds a copy but is not the member.
+  // Whether this process made the communicator. A forked child has a copy, but is no member.
   bool InOwnProcess() const;
   // The error for a call in such a child.
   Error ForkedError() const;

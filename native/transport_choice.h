@@ -14,7 +14,7 @@ struct Offer {
   std::string nccl_problem;          // Empty if NCCL can serve all its devices.
   std::vector<std::string> gpu_ids;  // Equal ids are one GPU, which NCCL would refuse to share.
 
-  // Looks for NCCL and the GPUs only if they could be used.
+  // Makes this worker's offer. It looks for NCCL and the GPUs only if they could be used.
   static Offer Make(const std::string& host, int neighbour, const std::string& transport,
                     const std::vector<std::string>& devices);
   static Offer Parse(const std::string& bytes);
@@ -27,7 +27,7 @@ struct TransportChoice {
   bool one_node = true;  // All workers share memory.
 };
 
-// From all workers' offers, so that each reaches the same answer or throws the same Error.
+// Chooses from all workers' offers, so that each reaches the same answer or throws the same Error.
 TransportChoice ChooseTransport(const std::vector<Offer>& offers);
 
 }  // namespace collective

@@ -9,7 +9,7 @@
 
 namespace collective::control {
 
-// Frames over a socket. No method blocks, and none is thread-safe.
+// Sends and receives frames over a socket. No method blocks, and none is thread-safe.
 class Link {
  public:
   explicit Link(Descriptor socket);
@@ -28,6 +28,7 @@ class Link {
   std::optional<std::string> Receive();
 
   void Flush();
+  // Allows frames of full size, once the peer has proved that it belongs to the job.
   void Trust() { max_frame_bytes_ = kMaxFrameBytes; }
   bool flushed() const { return unsent_.empty(); }
   // Whether the peer's host has all that was sent. To close before that may lose the rest: any

@@ -23,8 +23,8 @@ class Session final : public Supervisor {
   // Takes this process out of all its jobs. `last_words` follow its name in the others' errors.
   static void LeaveAll(const std::string& last_words);
 
-  // For all this process's jobs. Given a path, it writes the file, and has the other workers of
-  // the jobs in which it is rank 0 record too.
+  // Starts recording the calls of all this process's jobs. Given a path, it writes the file, and
+  // has the other workers of the jobs in which it is rank 0 record too.
   static void StartTimeline(const std::optional<std::string>& path);
   static void StopTimeline();
 
@@ -73,7 +73,7 @@ class Session final : public Supervisor {
   void CollectTimeline();
   void Listen();
   void Leave(const std::string& last_words);
-  // The rest need the lock.
+  // The methods below require `mutex_` to be held.
   Reports Inquire(std::unique_lock<std::mutex>& lock, const std::string& group_id);
   void AwaitTransfers(std::unique_lock<std::mutex>& lock, const std::string& group_id,
                       const Progress& own);

@@ -14,10 +14,10 @@ namespace collective::control {
 // Listens on that address alone. A name that does not resolve yet is retried until `wait` ends.
 Descriptor Listen(const std::string& address, const Wait& wait);
 
-// Invalid if no connection is waiting.
+// Accepts one connection. The result is invalid if none is waiting.
 Descriptor Accept(const Descriptor& listener);
 
-// Makes one attempt. On failure the result is invalid and `why_not` says why.
+// Tries once to connect. On failure the result is invalid and `why_not` says why.
 Descriptor Connect(const std::string& address, const Wait& wait, std::string& why_not);
 
 std::pair<Descriptor, Descriptor> ConnectedPair();
@@ -28,7 +28,7 @@ struct Interface {
   bool ipv6 = false;
 };
 
-// The one that has the socket's own address.
+// Returns the network interface that has the socket's own address.
 Interface FindInterface(const Descriptor& socket);
 
 // Lets another thread interrupt a poll().

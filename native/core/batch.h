@@ -16,9 +16,9 @@ namespace collective {
 // a step's gradients. A lane has one batch at a time, by which later ops find it.
 class Batch : public std::enable_shared_from_this<Batch> {
  public:
-  // It takes the place of any that a failed step left behind.
+  // Begins a lane's batch, in place of any that a failed step left behind.
   static std::shared_ptr<Batch> Open(int64_t queue_key, const std::string& lane);
-  // Null if the lane has none, as after Cancel.
+  // Returns a lane's batch, or null if it has none, as after Cancel.
   static std::shared_ptr<Batch> Find(int64_t queue_key, const std::string& lane);
 
   // The error for an op that awaits a call which no batch has.
@@ -36,10 +36,10 @@ class Batch : public std::enable_shared_from_this<Batch> {
   // Calls back once all that were started have ended, with the first error. It may do so at once.
   void WhenDone(std::function<void(const Error*)> callback);
 
-  // Taking the last one ends the batch. Null if there is no such call.
+  // Returns a call's `result`, or null if there is no such call. Taking the last ends the batch.
   std::shared_ptr<void> TakeResult(size_t index);
 
-  // For a step that will not come back for the results.
+  // Cancels the calls and ends the batch, for a step that will not come back for the results.
   void Cancel();
 
  private:

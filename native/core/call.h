@@ -40,7 +40,8 @@ struct CallOptions {
   std::string label;                // Must be the same on every rank.
   std::string name;                 // So must this, which is the user's own for the call.
   uint64_t lane = 0;                // Calls match only within a lane; see CallQueue.
-  // Instead of sleeping until the peers arrive, fail with kTooEarly. See Transport::CanHurry.
+  // Makes the call fail with kTooEarly instead of sleeping until the peers arrive. See
+  // Transport::CanHurry.
   bool hurried = false;
   // What the caller found wrong with its own arguments. The call still takes place, so that every
   // rank hears of it and none is left waiting.
@@ -49,7 +50,7 @@ struct CallOptions {
   std::vector<int32_t> site;
   // The call may return once it is queued on a GPU's stream. See Communicator::Finish.
   bool deferred = false;
-  // For tensors on a GPU; Communicator::OrderAfter sets both.
+  // The GPU stream that writes the inputs, and an event after it has. See Communicator::OrderAfter.
   void* stream = nullptr;
   std::shared_ptr<void> ready;
 };
@@ -58,12 +59,13 @@ struct CallOptions {
 struct Header {
   uint64_t lane;
   uint64_t instance_key;
-  uint64_t digest;  // Of everything that the ranks must agree on.
-  uint64_t site;    // A digest of the call's site, or 0 if there is none to compare.
-  int64_t extent;   // This rank's length along the axis of an all-gather.
-  bool refused;
-  bool device_shared;
-  bool joined;  // Then `extent` is the time at which it did so, or 0 if it has said so before.
+  uint64_t digest;     // Of everything that the ranks must agree on.
+  uint64_t site;       // A digest of the call's site, or 0 if there is none to compare.
+  int64_t extent;      // This rank's length along the axis of an all-gather.
+  bool refused;        // Its arguments are not valid.
+  bool device_shared;  // Its GPU also serves another group.
+  // It is in Communicator::Join. Then `extent` is when it arrived, or 0 if it has said so before.
+  bool joined;
 };
 
 // One collective as one rank asked for it.
@@ -78,9 +80,9 @@ struct Call {
   int root = 0;
   int axis = 0;
   Sizes splits;
-  int64_t arrival = 0;  // Of a join.
+  int64_t arrival = 0;  // When a join began, in microseconds.
   std::string problem;
-  bool sites_agree = false;    // Known from an earlier attempt.
+  bool sites_agree = false;    // An earlier attempt has compared the sites.
   bool device_shared = false;  // Some rank's device also serves another group.
 
   // Fills in defaults and sets `problem`.

@@ -40,8 +40,9 @@ class CallQueue {
   using Interrupted = std::function<bool(Clock::time_point)>;
   static constexpr double kPatienceSeconds = 20;
 
-  // Ranks that have shared no lane for `patience_seconds` are reported as a mismatch. Given the
-  // `key` of a queue that has closed, it takes that one's place in existing graphs.
+  // Starts a queue and its thread. Ranks that have shared no lane for `patience_seconds` are
+  // reported as a mismatch. Given the `key` of a queue that has closed, it takes that one's place
+  // in existing graphs.
   static std::shared_ptr<CallQueue> Start(std::shared_ptr<Communicator> communicator,
                                           double patience_seconds = kPatienceSeconds,
                                           Interrupted interrupted = nullptr, int64_t key = 0);
@@ -81,7 +82,7 @@ class CallQueue {
   const Interrupted interrupted_;
   int64_t key_ = 0;
   std::thread thread_;
-  // These belong to the thread whose turn it is.
+  // Only the thread that has set `in_turn_` uses these.
   std::deque<std::string> plan_;  // Lanes that every rank is known to have waiting.
   std::optional<Clock::time_point> stalled_since_;
   // Deferred tasks whose work may be unfinished. Only GPUs have any, and their calls are never

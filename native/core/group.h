@@ -53,7 +53,7 @@ struct Group {
   Latecomers NameLatecomers(const std::vector<int>& ranks) const;
 };
 
-// While a group is being set up: gives every participant's bytes to all, the leader's first.
+// Gives every participant's bytes to all, the leader's first. It serves while a group is set up.
 using Bootstrap = std::function<std::vector<std::string>(const std::string&)>;
 
 // Runs one step of a set-up. If it throws for any participant, all throw an error that blames the

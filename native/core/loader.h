@@ -12,13 +12,13 @@
 // libraries in the process export the same names.
 namespace collective {
 
-// Folders that may hold wheels.
+// Sets the folders in which installed wheels are looked for.
 void SetPackageFolders(std::vector<std::string> folders);
 
 // Those of `files` that exist in a package folder.
 std::vector<std::string> FindInPackages(const std::vector<std::string>& files);
 
-// Never closed: the libraries have threads of their own.
+// An open shared library. It is never closed, because the libraries have threads of their own.
 class LoadedLibrary {
  public:
   // Opens the file that the environment `variable` names, if there is one, or else the first
@@ -26,7 +26,7 @@ class LoadedLibrary {
   LoadedLibrary(const char* what, const char* variable, std::vector<std::string> candidates,
                 const char* remedy);
 
-  // That of the file that the last symbol came from.
+  // The path of the file that the last symbol came from.
   const std::string& path() const { return path_; }
 
   template <typename Function>
@@ -42,7 +42,7 @@ class LoadedLibrary {
   void* handle_ = nullptr;
 };
 
-// A failed load is tried again by the next caller.
+// Loads a library once for the process. A failed load is tried again by the next caller.
 template <typename Library>
 const Library& LoadOnce(Library (*load)()) {
   static std::mutex mutex;

@@ -12,7 +12,7 @@ class PartialForm {
  public:
   PartialForm(DType dtype, ReduceOp op);
 
-  // For a reduction that takes one pass, and so has no partial results.
+  // The form that changes nothing, for a reduction that takes one pass.
   static PartialForm Plain(DType dtype, ReduceOp op);
 
   DType dtype() const { return dtype_; }
@@ -20,7 +20,7 @@ class PartialForm {
   // The bytes of this form for each byte of the original. If 1, Widen only copies.
   size_t growth() const { return growth_; }
 
-  // `bytes` are the original's. The buffers may be the same if growth() is 1.
+  // Converts `bytes` of the original to this form. The buffers may be the same if growth() is 1.
   void Widen(const void* original, void* partial, size_t bytes) const;
   void Finish(const void* partial, void* original, size_t bytes, int num_inputs) const;
 

@@ -42,7 +42,7 @@ class Progress {
 
   bool uses_gpu() const { return uses_gpu_; }
   uint64_t finished() const { return finished_; }
-  // Unlike `finished`, it leaves out the calls whose work is still on the GPU.
+  // The number of finished calls, less those whose work is still on the GPU.
   uint64_t completed() const { return std::min<uint64_t>(transferred_, finished_); }
 
   Position Read(int rank) const {

@@ -16,13 +16,13 @@ namespace collective {
 // graph is (a function, a branch or a loop's body), and the place in it.
 using Site = std::vector<int32_t>;
 
-// 0 for an empty site, which matches any other.
+// Hashes a site for a call's header. An empty site gives 0, which matches any other.
 uint64_t DigestOf(const Site& site);
 
-// The quick check. Sites that differ may still be free of conflict.
+// Whether the headers' digests differ. If so, FindConflict decides whether that is an error.
 bool HaveDifferentSites(const std::vector<Header>& headers);
 
-// Two ranks that are at different places in the same graph. Ranks in different graphs are not
+// Finds two ranks that are at different places in the same graph. Ranks in different graphs are not
 // compared: workers may trace differently, or take different branches.
 std::optional<std::pair<int, int>> FindConflict(const std::vector<Site>& sites);
 

@@ -29,8 +29,8 @@ class Supervisor {
   // The positions of those of the group's ranks that answer in time, by rank.
   virtual std::vector<Position> Locate(const Group& group) = 0;
 
-  // For a rank that is about to leave: waits a bounded time for its peers to finish the calls that
-  // it has finished. Their GPUs may still be reading its NCCL buffers.
+  // Waits a bounded time for the peers to finish the calls that this rank has finished. Call it
+  // before leaving, because their GPUs may still be reading this rank's NCCL buffers.
   virtual void AwaitTransfers(const Group& group) = 0;
 
   // Why the first of the group's workers to leave the job did so, if any has.
@@ -43,7 +43,7 @@ class Supervisor {
   // may have done its part first, so by itself it counts only after `grace_seconds`.
   virtual std::optional<Error> FindFailure(const Group& group, double grace_seconds) = 0;
 
-  // Whether some rank has ended the group, be it only after the current call.
+  // Whether some rank has ended the group, even if the current call may still complete.
   virtual bool WillEnd(const Group& group) = 0;
 
   // Passes the timeline events of one call on to rank 0.

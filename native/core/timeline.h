@@ -11,16 +11,16 @@ namespace collective::timeline {
 // Starts this process's file afresh. It is valid JSON after every write.
 void Open(const std::string& path);
 void Close();
-// Does nothing if no file is open.
+// Appends events to the file, if one is open.
 void Write(const std::string& events);
 
 void SetRecording(bool on);
 bool IsRecording();
 
-// One call of one rank.
+// Times one call of one rank, from its construction to Record.
 class Span {
  public:
-  // All ranks have arrived.
+  // Notes that the handshake is over: all ranks have arrived.
   void EndWait();
   void Record(const Group& group, const Call& call, uint64_t instance_key, bool failed) const;
 

@@ -28,7 +28,7 @@ class Channel {
   // Why the group has ended, if it has.
   virtual std::optional<Error> Failure() = 0;
 
-  // The same, but a lost worker counts only once some rank has called Abort.
+  // The error that some rank gave to Abort, if any. Unlike Failure, it ignores a lost worker.
   virtual std::optional<Error> AbortCause() = 0;
 };
 
@@ -40,7 +40,8 @@ class Transport {
   virtual const char* name() const = 0;
   virtual Channel& channel() = 0;
 
-  // These three matter only where tensors are in GPU memory. Any thread may call them.
+  // The tensors' GPU, an event after the work on a stream, and whether the GPU also serves another
+  // group. Host transports keep the defaults. Any thread may call them.
   virtual std::optional<int> gpu() const { return std::nullopt; }
   virtual std::shared_ptr<void> MarkStream(void* /*stream*/) const { return nullptr; }
   virtual bool SharesDevice() const { return false; }
@@ -57,7 +58,7 @@ class Transport {
     return std::shared_ptr<char[]>(new char[bytes]());
   }
 
-  // Comes just before Handshake, so that a small tensor can travel with its header.
+  // Is shown a call just before Handshake, so that a small tensor can travel with its header.
   virtual void Stage(const Call& /*valid_call*/) {}
 
   virtual void AllReduce(const Call& call, const Wait& wait) = 0;
@@ -68,8 +69,8 @@ class Transport {
   // `splits[r][s]` is the number of rows that rank r sends to rank s.
   virtual void AllToAll(const Call& call, const std::vector<Sizes>& splits, const Wait& wait) = 0;
 
-  // Every rank calls it, to make a transport of the same kind for its part of a split. All parts
-  // must use `bootstrap` the same number of times.
+  // Makes a transport of the same kind for this rank's part of a split. Every rank calls it, and
+  // all parts must use `bootstrap` the same number of times.
   virtual std::unique_ptr<Transport> Subgroup(const Group& group, const Bootstrap& bootstrap,
                                               const Wait& wait) = 0;
 };

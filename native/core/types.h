@@ -41,7 +41,7 @@ bool IsInteger(DType dtype);
 bool IsComplex(DType dtype);
 bool CanReduce(DType dtype, ReduceOp op);
 
-// Names are NumPy's.
+// Dtypes have NumPy's names.
 const char* NameOf(DType dtype);
 const char* NameOf(ReduceOp op);
 std::optional<DType> FindDType(std::string_view name);

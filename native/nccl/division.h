@@ -9,7 +9,7 @@ namespace collective::nccl {
 // package needs no CUDA compiler.
 class Division {
  public:
-  // Those of a GPU, which the first call loads. Throws if the driver cannot compile them.
+  // Returns a GPU's kernels, which the first call loads. Throws if the driver cannot compile them.
   static const Division& On(int gpu);
 
   // Queues `to = from / divisor` for a floating-point `type`. The GPU must be the current one.

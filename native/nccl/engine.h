@@ -33,7 +33,7 @@ class Engine {
   void Finish(const Wait& wait);
   bool IsAtWork() const { return user_.at_work; }
 
-  // The rest are for use within Start.
+  // The methods below put work on the stream. Call them only from Start's `enqueue`.
   void WaitFor(const Owned& event) const;
   // Makes the NCCL calls of `issue` as one group, and returns once they are on the stream.
   void Launch(const std::function<void()>& issue);

@@ -18,7 +18,7 @@ void CheckDriver(int code, const char* call);
 // The 1 of "GPU:1", or nothing for any other device.
 std::optional<int> ParseGpu(const std::string& device);
 
-// Throws if there is no such GPU.
+// Returns the GPU's PCI address. Throws if there is no such GPU.
 std::string BusId(int gpu);
 
 // Makes a GPU this thread's current one for a while.
@@ -37,7 +37,7 @@ using Owned = std::shared_ptr<void>;
 
 Owned AllocateOnGpu(int gpu, size_t bytes);
 
-// Of the highest priority, and with no implicit ties to the default stream.
+// Makes a stream of the highest priority, with no implicit ties to the default stream.
 Owned MakeStream(int gpu);
 
 // An event after the work that `stream` holds now.

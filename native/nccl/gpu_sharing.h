@@ -19,7 +19,8 @@ class GpuUser {
 
   bool HasOthers() const;
 
-  // The turn lasts as long as the result. That is null if another group has it, unless `forced`.
+  // Takes the GPU's turn to launch, for as long as the result lives. The result is null if another
+  // group has the turn, unless `forced`.
   Owned TakeTurn(bool forced);
 
   // The streams of the other groups that may still have work.

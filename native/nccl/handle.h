@@ -12,7 +12,7 @@ namespace collective::nccl {
 // abort, so the thread in a call and the watchdog take turns through this class.
 class Handle {
  public:
-  // For the thread's current GPU. Set-up goes on in the background until IsSettled.
+  // Starts set-up on the thread's current GPU. It goes on in the background until IsSettled.
   void Open(int size, const UniqueId& id, int rank, Config config);
 
   // Makes the NCCL calls of `issue` as one group.

@@ -32,7 +32,7 @@ struct CompilerLibrary {
 
 #undef COLLECTIVE_DECLARE
 
-// These throw an Error that gives the remedy.
+// Each returns its library, or throws an Error that gives the remedy.
 const NcclLibrary& Nccl();
 const CudaLibrary& Cuda();
 const DriverLibrary& Driver();

@@ -14,8 +14,8 @@ namespace collective::nccl {
 // a host transport. Calls return once their work is on NCCL's stream.
 class NcclTransport final : public Transport {
  public:
-  // Every participant in `bootstrap` calls it, with the ranks that it holds, and the GPU and the
-  // host transport of each.
+  // Makes this process's transports. Every participant in `bootstrap` calls it, with the ranks that
+  // it holds, and the GPU and the host transport of each.
   static std::vector<std::unique_ptr<Transport>> Connect(
       const std::vector<Group>& ranks, const std::vector<int>& gpus,
       std::vector<std::unique_ptr<Transport>> hosts, const Bootstrap& bootstrap, const Wait& wait);
@@ -38,7 +38,7 @@ class NcclTransport final : public Transport {
                                       const Wait& wait) override;
 
  private:
-  // It holds the small tensors of a pack of the default size.
+  // The scratch has room for the small tensors of a pack of the default size.
   static constexpr size_t kScratchBytes = 24 << 20;
 
   // A reduction in NCCL's terms. A mean is a sum, with a division before or after it.
@@ -59,14 +59,14 @@ class NcclTransport final : public Transport {
              const std::function<void()>& enqueue);
   void GatherSpans(const void* own, void* output, const std::vector<Span>& spans);
 
-  // Nothing for the reductions that NCCL lacks.
+  // Puts a call's reduction in NCCL's terms, unless NCCL lacks it.
   std::optional<Direct> FindDirect(const Call& call) const;
-  // These take the tensors as one dimension of bytes.
+  // These reduce with NCCL, and take each tensor as one dimension of bytes.
   void AllReduceTogether(const Direct& direct, std::vector<Operand> tensors);
   void AllReduceFused(const Direct& direct, const std::vector<Operand>& small,
                       std::vector<Operand> large);
   void Divide(const Direct& direct, void* to, const void* from, size_t bytes);
-  // Through the scratch. A rank that has no use for the result passes no output.
+  // These reduce through the scratch. A rank that has no use for the result passes no output.
   void ReduceIndirectly(const Call& call, const void* input, void* output, size_t bytes);
   void ReduceWidened(const Call& call, const void* input, void* output, size_t count);
   void ReduceOnHost(const Call& call, const void* input, void* output, size_t bytes);

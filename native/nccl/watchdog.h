@@ -16,15 +16,15 @@ namespace collective::nccl {
 // to drain, and while NCCL's kernel waits for a lost peer, only an abort lets the GPU drain.
 class Watchdog {
  public:
-  // `abort_nccl` is called once, on the thread. It may outlive this object, if it never returns.
+  // Starts the thread, which calls `abort_nccl` once. If that hangs, it outlives this object.
   Watchdog(int gpu, std::string own_name, std::shared_ptr<Channel> channel,
            std::function<void()> abort_nccl);
   ~Watchdog();
 
-  // Allows NCCL this long from now, until the next call. Nothing means that no caller is waiting.
+  // Sets a deadline this long from now, in place of the last one. nullopt lifts it.
   void Enforce(std::optional<double> seconds);
 
-  // Whether kernels may be on NCCL's stream.
+  // Tells the watchdog whether kernels may be on NCCL's stream.
   void SetAtWork(bool at_work);
 
   // Why NCCL is being aborted, if it is.

@@ -36,11 +36,12 @@ class Rounds {
   void Advance(const Wait& wait);
 
   void Abort(const Error& error);
-  // For ranks that are part of a larger group: `find` takes the place of a member's departure.
+  // Makes Failure ask `find` instead of looking for a member's departure. It is for ranks that are
+  // part of a larger group.
   using FindFailure = std::function<std::optional<Error>()>;
   void WatchForFailure(FindFailure find) { find_failure_ = std::move(find); }
   std::optional<Error> AbortCause() const;
-  // An abort, or else a member's departure.
+  // Why the group has ended, if it has: an abort, or else a member's departure.
   std::optional<Error> Failure() const;
 
  private:

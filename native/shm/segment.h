@@ -15,8 +15,9 @@ std::string MakeName();
 // Zeroed memory that the ranks of a group share.
 class Segment {
  public:
-  // Every participant in `bootstrap` calls it. Memory shared between processes is readable only by
-  // the user, and has no name in /dev/shm once this returns or throws.
+  // Maps one segment for all the participants in `bootstrap`, each of which calls it. Memory shared
+  // between processes is readable only by the user, and has no name in /dev/shm once this returns
+  // or throws.
   static std::shared_ptr<Segment> Share(size_t bytes, const Group& group, bool leader,
                                         const Bootstrap& bootstrap);
 

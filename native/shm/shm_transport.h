@@ -13,7 +13,8 @@ namespace collective::shm {
 // boxes of a fixed size.
 class ShmTransport final : public Transport, public Channel {
  public:
-  // Every participant in `bootstrap` calls it, with the ranks that it holds.
+  // Makes this process's transports. Every participant in `bootstrap` calls it, with the ranks that
+  // it holds.
   static std::vector<std::unique_ptr<ShmTransport>> Connect(const std::vector<Group>& ranks,
                                                             const Bootstrap& bootstrap);
 

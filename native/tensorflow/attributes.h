@@ -11,8 +11,8 @@ namespace collective {
 
 inline constexpr int kFirstTensor = 3;  // After the token, the lane and the path.
 
-// Completing a call may run the rest of the step, which must round alike on every replica, whether
-// the thread is the queue's or TensorFlow's.
+// Gives a thread TensorFlow's rounding for a scope. Completing a call may run the rest of the step,
+// which must round alike on every replica, whether the thread is the queue's or TensorFlow's.
 using AsTensorFlowThread = tsl::port::ScopedFlushDenormal;
 
 // What a collective's op says about its call, for its kernel and its XLA form alike.

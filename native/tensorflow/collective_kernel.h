@@ -11,7 +11,7 @@ namespace collective {
 
 using RunCall = decltype(CallQueue::Task::run);
 
-// The outputs before `done`, which is the last.
+// Counts an op's outputs, less `done`, which is the last.
 inline int CountResults(tensorflow::OpKernelContext* context) { return context->num_outputs() - 1; }
 
 // Reads the lane and the site, and passes the path on as `done`.
@@ -53,8 +53,9 @@ inline Operand InputAndOutput(tensorflow::OpKernelContext* context, int index,
   return operand;
 }
 
-// On a GPU, TensorFlow has only queued the kernels that write the inputs. The tensors must stay
-// alive until the task is done, which is once NCCL's stream has finished with them.
+// Makes the call wait for its inputs: on a GPU, TensorFlow has only queued the kernels that write
+// the inputs. The tensors must stay alive until the task is done, which is once NCCL's stream has
+// finished with them.
 inline void OrderAfterProducers(tensorflow::OpKernelContext* context,
                                 const Communicator& communicator, CallOptions& options) {
   if (!options.problem.empty() || context->num_inputs() == kFirstTensor ||
@@ -70,9 +71,9 @@ inline void OrderAfterProducers(tensorflow::OpKernelContext* context,
   }
 }
 
-// `host_arguments` are those that the GPU kernel reads or writes itself. The tensors are not among
-// them, even for int32: TensorFlow keeps most int32 tensors in host memory, and copies them over
-// for a kernel that does not declare so.
+// Registers an op's CPU and GPU kernels. `host_arguments` are those that the GPU kernel reads or
+// writes itself. The tensors are not among them, even for int32: TensorFlow keeps most int32
+// tensors in host memory, and copies them over for a kernel that does not declare so.
 #define REGISTER_COLLECTIVE_KERNELS(name, host_arguments)                                  \
   REGISTER_KERNEL_BUILDER(Name("CollectiveStrategy" #name).Device(tensorflow::DEVICE_CPU), \
                           name##Kernel);                                                   \

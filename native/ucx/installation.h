@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-// What this machine has, for code that does not include UCX's headers.
+// Reports on the installed UCX and the RDMA ports, for code that does not include UCX's headers.
 namespace collective::ucx {
 
 // UCX's version and path. Throws if it cannot be loaded.

@@ -30,7 +30,7 @@ class InterNode {
   void ReduceScatter(DType dtype, ReduceOp op, const void* input, const std::vector<Span>& parts,
                      void* output, const Wait& wait);
 
-  // Down a binomial tree if that takes one piece, else in pieces along a chain.
+  // Sends small data down a binomial tree, and large data in pieces along a chain.
   void Broadcast(int root, void* data, size_t bytes, const Wait& wait);
 
  private:

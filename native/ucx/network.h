@@ -33,10 +33,10 @@ class Network {
   Network& operator=(const Network&) = delete;
 
   std::string address() const;
-  // Connections are made as they are needed.
+  // Sets every rank's address. Connections are made as they are needed.
   void SetAddresses(std::vector<std::string> addresses) { addresses_ = std::move(addresses); }
 
-  // `due` is any number, by which Await picks transfers. Both sides skip an empty one.
+  // These start a transfer, unless it is empty. `due` is a number by which Await picks transfers.
   void Send(int peer, Stream stream, const void* data, size_t bytes, size_t due = 0);
   void Receive(int peer, Stream stream, void* data, size_t bytes, size_t due = 0);
   // Waits for the transfers that are due by then.

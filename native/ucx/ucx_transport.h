@@ -14,14 +14,15 @@ namespace collective::ucx {
 // use first, so that what they have in common crosses the network once.
 class UcxTransport final : public Transport, public Channel {
  public:
-  // Every participant in `bootstrap` calls it, with the ranks that it holds. Ranks with the same
-  // entry in `nodes` are a node.
+  // Makes this process's transports. Every participant in `bootstrap` calls it, with the ranks that
+  // it holds. Ranks with the same entry in `nodes` are a node.
   static std::vector<std::unique_ptr<UcxTransport>> Connect(const std::vector<Group>& ranks,
                                                             const std::vector<int>& nodes,
                                                             const control::Interface& interface,
                                                             const Bootstrap& bootstrap);
 
-  // A header that has been sent cannot be taken back, so a cancelled call ends the group.
+  // Gathers the headers. One that was sent cannot be taken back, so a cancelled call ends the
+  // group.
   std::vector<Header> Handshake(const Header& header, const Wait& wait) override;
   std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
   void Abort(const Error& error) override;

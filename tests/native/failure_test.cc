@@ -23,7 +23,7 @@ void ExpectUsable(Rank& self) {
 
 std::string Name(Rank& self, int rank) { return self.comm->group().members[rank].name; }
 
-RANK_TEST(Failure, MismatchesFailOnEveryRank, 2, 3, 4) {
+RANK_TEST(Fault, MismatchesFailOnEveryRank, 2, 3, 4) {
   const bool odd = self.rank == self.size - 1;
   const std::string last = Name(self, self.size - 1);
   EXPECT_ERROR(Sum(self, odd ? Shape{3, 2} : Shape{2, 3}), kMismatch,
@@ -49,7 +49,7 @@ RANK_TEST(Failure, MismatchesFailOnEveryRank, 2, 3, 4) {
   ExpectUsable(self);
 }
 
-RANK_TEST(Failure, SitesDifferOnlyWithinOneGraph, 3) {
+RANK_TEST(Fault, SitesDifferOnlyWithinOneGraph, 3) {
   const auto sum_at = [&](std::vector<Site> sites) {
     const Operand tensor = self.InPlace(std::vector<int32_t>{self.rank});
     CallOptions options = self.Options();
@@ -65,7 +65,7 @@ RANK_TEST(Failure, SitesDifferOnlyWithinOneGraph, 3) {
   sum_at({{7, 2, 1, 0}, {7, 2, 2, 1}, {7, 2, 1, 0}});
 }
 
-RANK_TEST(Failure, OneRanksBadArgumentsFailOnEveryRank, 2, 3) {
+RANK_TEST(Fault, OneRanksBadArgumentsFailOnEveryRank, 2, 3) {
   const bool odd = self.rank == 1;
   Operand tensor = self.InPlace(std::vector<float>(6)), result;
   const Allocator into = self.Into(result, DType::kFloat32);
@@ -80,7 +80,7 @@ RANK_TEST(Failure, OneRanksBadArgumentsFailOnEveryRank, 2, 3) {
 }
 
 // UCX cannot take back a header that it has sent, so there the group ends instead.
-RANK_TEST(Failure, ACancelledCallLeavesTheGroupUsableOrEnded, 2, 3) {
+RANK_TEST(Fault, ACancelledCallLeavesTheGroupUsableOrEnded, 2, 3) {
   const auto side = self.comm->Split(0, 0);
   const bool withdraws = !self.handshakes_over_ucx;
   const std::string cancelled = Name(self, 0) + " was cancelled";
@@ -96,7 +96,7 @@ RANK_TEST(Failure, ACancelledCallLeavesTheGroupUsableOrEnded, 2, 3) {
   EXPECT_ERROR(Sum(self, {1}), kAborted, cancelled);
 }
 
-RANK_TEST(Failure, ATimeoutNamesTheLateRank, 2, 3) {
+RANK_TEST(Fault, ATimeoutNamesTheLateRank, 2, 3) {
   const auto side = self.comm->Split(0, 0);
   CallOptions options;
   options.timeout_seconds = 1;
@@ -110,7 +110,7 @@ RANK_TEST(Failure, ATimeoutNamesTheLateRank, 2, 3) {
   EXPECT_ERROR(Sum(self, {1}), kTimeout, message);
 }
 
-RANK_TEST(Failure, AnAbortReachesEveryRank, 2, 4) {
+RANK_TEST(Fault, AnAbortReachesEveryRank, 2, 4) {
   if (self.rank == 1) {
     std::this_thread::sleep_for(milliseconds(30));
     self.comm->Abort("out of coffee");
@@ -118,13 +118,13 @@ RANK_TEST(Failure, AnAbortReachesEveryRank, 2, 4) {
   EXPECT_ERROR(Sum(self, {1}), kAborted, Name(self, 1) + " aborted the group: out of coffee");
 }
 
-RANK_TEST(Failure, ARankThatLeavesIsNamed, 2, 3) {
+RANK_TEST(Fault, ARankThatLeavesIsNamed, 2, 3) {
   ExpectUsable(self);
   if (self.rank == self.size - 1) return;
   EXPECT_ERROR(Sum(self, {1}), kPeerFailed, Name(self, self.size - 1) + " has left");
 }
 
-RANK_TEST(Failure, ARankMayLeaveAsSoonAsItsCallReturns, 3) {
+RANK_TEST(Fault, ARankMayLeaveAsSoonAsItsCallReturns, 3) {
   for (int trial = 0; trial < 6; ++trial) {
     const auto part = self.comm->Split(0, 0);
     const Operand tensor = self.InPlace(std::vector<int32_t>(trial < 3 ? 1 : 100000, self.rank));
@@ -133,7 +133,7 @@ RANK_TEST(Failure, ARankMayLeaveAsSoonAsItsCallReturns, 3) {
   }
 }
 
-RANK_TEST(Failure, AFailedAllocationReachesEveryRank, 2, 3) {
+RANK_TEST(Fault, AFailedAllocationReachesEveryRank, 2, 3) {
   Operand result;
   const auto gather = [&](const Allocator& into) {
     self.comm->AllGather(DType::kFloat32, self.InPlace(std::vector<float>(2)), 0, into,
