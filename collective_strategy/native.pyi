@@ -1,12 +1,21 @@
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, Protocol, TypeAlias, TypeVar, final
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import CapsuleType
+
+class _DlpackArray(Protocol):
+    def __dlpack__(self) -> object: ...
+
+class _CudaArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Mapping[str, object]: ...
 
 _Reduction: TypeAlias = Literal["sum", "mean", "min", "max", "product"]
-_Tensor: TypeAlias = (
-    Any  # A NumPy, DLPack or CUDA array. A new result is an ndarray or a DeviceArray.
-)
+_Tensor: TypeAlias = ArrayLike | _DlpackArray | _CudaArray | CapsuleType
+_Result: TypeAlias = NDArray[np.generic] | DeviceArray  # The second on a GPU.
+_Out = TypeVar("_Out", bound=_DlpackArray | _CudaArray | CapsuleType)
 _Cause: TypeAlias = Literal[
     "invalid", "mismatch", "cancelled", "left", "silent", "timeout", "aborted", "closed", "system"
 ]
@@ -24,10 +33,16 @@ class AbortedError(Error): ...
 @final
 class DeviceArray:
     def __init__(self, values: _Tensor, gpu: int = 0) -> None: ...
-    def numpy(self) -> NDArray[Any]: ...
+    def numpy(self) -> NDArray[np.generic]: ...
     @property
-    def __cuda_array_interface__(self) -> dict[str, Any]: ...
-    def __dlpack__(self, **kwargs: Any) -> Any: ...
+    def __cuda_array_interface__(self) -> dict[str, object]: ...
+    def __dlpack__(
+        self,
+        *,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+        **kwargs: object,
+    ) -> CapsuleType: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 @final
@@ -51,22 +66,22 @@ class Communicator:
         tensor: _Tensor,
         op: _Reduction = "sum",
         *,
-        out: _Tensor | None = None,
+        out: _Out | None = None,
         stream: int = 0,
         timeout: float | None = None,
-    ) -> _Tensor: ...
+    ) -> _Out | _Result: ...
     def broadcast(
         self,
         tensor: _Tensor,
         root: int = 0,
         *,
-        out: _Tensor | None = None,
+        out: _Out | None = None,
         stream: int = 0,
         timeout: float | None = None,
-    ) -> _Tensor: ...
+    ) -> _Out | _Result: ...
     def all_gather(
         self, tensor: _Tensor, axis: int = 0, *, stream: int = 0, timeout: float | None = None
-    ) -> _Tensor: ...
+    ) -> _Result: ...
     def all_to_all(
         self,
         tensor: _Tensor,
@@ -74,7 +89,7 @@ class Communicator:
         *,
         stream: int = 0,
         timeout: float | None = None,
-    ) -> tuple[_Tensor, list[int]]: ...
+    ) -> tuple[_Result, list[int]]: ...
     def reduce_scatter(
         self,
         tensor: _Tensor,
@@ -83,7 +98,7 @@ class Communicator:
         *,
         stream: int = 0,
         timeout: float | None = None,
-    ) -> _Tensor: ...
+    ) -> _Result: ...
     def barrier(self, *, timeout: float | None = None) -> None: ...
     def join(self, *, timeout: float | None = None) -> int: ...
     def exchange(self, data: bytes, *, timeout: float | None = None) -> list[bytes]: ...
