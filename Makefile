@@ -30,8 +30,9 @@ slow-test: $(BUILT)
 	python -m pytest -m slow --ignore tests/distributed/test_stock_parts.py $(ARGS)
 	python -m pytest -n 2 tests/distributed/test_stock_parts.py
 
+# Builds every target, and runs the tests that BUILD.bazel tags.
 bazel-test: $(BUILT)
-	bazel/run test //:binaries $(ARGS)
+	bazel/run test //... --test_tag_filters=ci $(ARGS)
 
 # The native suite on real GPUs, and then bus bandwidth. It needs no TensorFlow.
 gpu-test:
@@ -45,6 +46,7 @@ lint: $(TOOLS)
 	ruff format --check .
 	clang-format --dry-run --Werror $(CXX_FILES)
 	mypy
+	lint-imports
 
 format: $(TOOLS)
 	ruff check --fix --quiet .

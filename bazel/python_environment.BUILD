@@ -18,6 +18,12 @@ cc_library(
 )
 
 cc_library(
+    name = "dlpack",
+    hdrs = ["tensorflow/external/dlpack/include/dlpack/dlpack.h"],
+    includes = ["tensorflow/external/dlpack/include"],
+)
+
+cc_library(
     name = "tensorflow",
     srcs = [
         "libtensorflow_cc.so.2",
