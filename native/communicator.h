@@ -23,6 +23,8 @@ class Communicator {
   int rank() const { return group_.rank; }
   int size() const { return group_.size(); }
   const Group& group() const { return group_; }
+  // The number of calls made so far. Any thread may read it.
+  uint64_t instance_key() const { return instance_key_.load(std::memory_order_relaxed); }
   const char* transport() const { return transport_->name(); }
   double timeout_seconds() const { return timeout_seconds_; }
 
@@ -33,10 +35,11 @@ class Communicator {
   // work. The call's outputs are ready on every stream when it returns. Any thread may call it.
   void OrderAfter(void* stream, CallOptions& options) const;
 
+  // Whether to try the next call with CallOptions::hurried.
   bool CanHurry() const { return transport_->CanHurry(); }
 
-  // Returns, or throws, once no deferred call uses its tensors any more. A call that is not
-  // deferred and succeeds has done the same.
+  // Waits for the deferred calls. Even if it throws, they no longer use their tensors. A call that
+  // is not deferred also waits for them, if it succeeds.
   void Finish(const CallOptions& options = {});
   // Whether there is anything to Finish.
   bool IsAtWork() const { return transport_->IsAtWork(); }
@@ -65,25 +68,27 @@ class Communicator {
   // Returns every rank's bytes. They are in host memory on every transport.
   std::vector<std::string> Exchange(const std::string& bytes, const CallOptions& options = {});
 
-  // Groups the ranks by `color`, ordered by `key`. A negative color joins none, and gets null.
+  // Groups the ranks by `color`, ordered by `key`. A rank with a negative color gets null.
   std::unique_ptr<Communicator> Split(int color, int key, const CallOptions& options = {});
 
   // Returns once every rank has called it, with the last to do so. Until then this rank adds zeros
   // to the others' all-reduces, no rows to their all-gathers and no bytes to their exchanges.
   int Join(const CallOptions& options = {});
 
-  // Fails every rank's current and later calls with `reason`.
+  // Fails every rank's current and later calls with `reason`. The error blames this worker, unless
+  // it is a timeout.
   void Abort(const std::string& reason, ErrorKind kind = ErrorKind::kAborted);
 
-  // Whether every later call would fail.
-  bool HasEnded() const { return transport_->channel().Failure().has_value(); }
+  // The error that ended the group, if it has ended. Every later call then fails.
+  std::optional<Error> Failure() const { return transport_->channel().Failure(); }
 
   // Leaves the group. Calls that have returned here still complete on the other ranks.
   void Close();
 
-  // False in a forked child, which holds a copy but is not the member.
+  // Whether this process made the communicator. A forked child has a copy, but is no member.
   bool InOwnProcess() const;
-  static constexpr char kForkedMessage[] = "a forked process cannot use its parent's communicator";
+  // The error for a call in such a child.
+  Error ForkedError() const;
 
  private:
   using Body = std::function<void(const std::vector<Header>&, const Wait&)>;
@@ -93,7 +98,7 @@ class Communicator {
   void CompareSites(const Call& call, const std::string& title, const Wait& wait);
   double TimeoutOf(const CallOptions& options) const;
   static std::string Brief(const Call& call);
-  void StandIn(const std::string& brief, CallOptions options);
+  void FillWithZeros(const std::string& brief, CallOptions options);
   [[noreturn]] void Diagnose(const Call& call, const std::vector<Header>& headers,
                              const std::string& title, const Wait& wait);
 
@@ -101,7 +106,7 @@ class Communicator {
   std::unique_ptr<Transport> transport_;
   const double timeout_seconds_;
   const int process_id_;
-  uint64_t instance_key_ = 0;
+  std::atomic<uint64_t> instance_key_{0};
   int splits_made_ = 0;
   std::atomic<bool> busy_{false};
 };

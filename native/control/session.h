@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "native/control/join.h"
+#include "native/control/rendezvous.h"
 #include "native/core/group.h"
 
 namespace collective::control {
@@ -18,13 +18,13 @@ class Session final : public Supervisor {
   static constexpr char kFinished[] =
       "has left the job: it finished or exited, or closed its strategy";
 
-  // Returns once every worker has joined.
+  // Returns once every worker has come to the rendezvous.
   static std::shared_ptr<Session> Start(const JobConfig& config, const Wait& wait);
   // Takes this process out of all its jobs. `last_words` follow its name in the others' errors.
   static void LeaveAll(const std::string& last_words);
 
-  // For all this process's jobs. Given a path, it writes the file, and has the other workers of
-  // the jobs in which it is rank 0 record too.
+  // Starts recording the calls of all this process's jobs. Given a path, it writes the file, and
+  // has the other workers of the jobs in which it is rank 0 record too.
   static void StartTimeline(const std::optional<std::string>& path);
   static void StopTimeline();
 
@@ -41,7 +41,7 @@ class Session final : public Supervisor {
   void Enrol(const Group& group) override;
   std::vector<Position> Locate(const Group& group) override;
   void AwaitTransfers(const Group& group) override;
-  std::optional<std::string> FindDeparture(const Group& group) override;
+  std::optional<Error> FindDeparture(const Group& group) override;
   void Abort(const Group& group, const Error& error) override;
   std::optional<Error> FindFailure(const Group& group, double grace_seconds) override;
   bool WillEnd(const Group& group) override;
@@ -60,13 +60,12 @@ class Session final : public Supervisor {
   struct Departure {
     int worker;
     bool said_goodbye;
-    std::string why;
+    Error why;  // It blames another worker if this one left because of that one.
     Clock::time_point when = Clock::now();
   };
   struct Ending {
     uint64_t after;  // Calls up to this one may still complete.
-    ErrorKind kind;
-    std::string why;
+    Error why;
   };
 
   static std::vector<std::shared_ptr<Session>> All();
@@ -74,7 +73,7 @@ class Session final : public Supervisor {
   void CollectTimeline();
   void Listen();
   void Leave(const std::string& last_words);
-  // The rest need the lock.
+  // The methods below require `mutex_` to be held.
   Reports Inquire(std::unique_lock<std::mutex>& lock, const std::string& group_id);
   void AwaitTransfers(std::unique_lock<std::mutex>& lock, const std::string& group_id,
                       const Progress& own);

@@ -40,8 +40,9 @@ class CallQueue {
   using Interrupted = std::function<bool(Clock::time_point)>;
   static constexpr double kPatienceSeconds = 20;
 
-  // Ranks that have shared no lane for `patience_seconds` are reported as a mismatch. Given the
-  // `key` of a queue that has closed, it takes that one's place in existing graphs.
+  // Starts a queue and its thread. Ranks that have shared no lane for `patience_seconds` are
+  // reported as a mismatch. Given the `key` of a queue that has closed, it takes that one's place
+  // in existing graphs.
   static std::shared_ptr<CallQueue> Start(std::shared_ptr<Communicator> communicator,
                                           double patience_seconds = kPatienceSeconds,
                                           Interrupted interrupted = nullptr, int64_t key = 0);
@@ -49,10 +50,13 @@ class CallQueue {
   // The queue whose key() this is, or null once it has closed. Graphs hold keys, not pointers.
   static std::shared_ptr<CallQueue> Find(int64_t key);
 
+  // The error for a call on a queue that has closed.
+  static Error Closed();
+
   int64_t key() const { return key_; }
   Communicator& communicator() const { return *communicator_; }
 
-  // It may finish the task before it returns.
+  // Queues the task, or runs and finishes it at once if its peers are there.
   void Submit(Task task);
 
   // Closes the communicator, fails what is waiting, and ends the thread.
@@ -78,7 +82,7 @@ class CallQueue {
   const Interrupted interrupted_;
   int64_t key_ = 0;
   std::thread thread_;
-  // These belong to the thread whose turn it is.
+  // Only the thread that has set `in_turn_` uses these.
   std::deque<std::string> plan_;  // Lanes that every rank is known to have waiting.
   std::optional<Clock::time_point> stalled_since_;
   // Deferred tasks whose work may be unfinished. Only GPUs have any, and their calls are never

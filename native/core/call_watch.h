@@ -5,7 +5,7 @@
 namespace collective {
 
 // Publishes a rank's position during one call, warns while the call waits, and explains a timeout.
-class CallWatch final : public Onlooker {
+class CallWatch final : public StallObserver {
  public:
   CallWatch(const Group& group, Operation operation, uint64_t instance_key)
       : group_(group), operation_(operation), instance_key_(instance_key) {
@@ -16,7 +16,7 @@ class CallWatch final : public Onlooker {
   std::string title() const;
 
   void OnStall(double seconds) override;
-  std::string DescribeWait(const std::string& late) override;
+  Latecomers DescribeWait(const Latecomers& guess) override;
 
  private:
   const Group& group_;

@@ -28,19 +28,6 @@ State& GetState() {
 
 std::atomic<bool> recording{false};
 
-std::string Quoted(const std::string& text) {
-  std::ostringstream json;
-  json << '"' << std::hex << std::setfill('0');
-  for (const unsigned char letter : text) {
-    if (letter < ' ' || letter == '"' || letter == '\\') {
-      json << "\\u" << std::setw(4) << int{letter};
-    } else {
-      json << letter;
-    }
-  }
-  return json.str() + '"';
-}
-
 bool Append(State& state, const std::string& text) {
   const std::string bytes = text + std::string(kEnd);
   const auto written = pwrite(state.file.get(), bytes.data(), bytes.size(), state.length);
@@ -94,13 +81,13 @@ double Span::Now() {
 }
 
 void Span::EndWait() {
-  if (recording_) met_ = Now();
+  if (recording_) handshake_end_ = Now();
 }
 
 void Span::Record(const Group& group, const Call& call, uint64_t instance_key, bool failed) const {
   if (!recording_) return;
-  const double end = Now(), met = met_ ? met_ : end;
-  const int worker = group.members[group.rank].worker;
+  const double end = Now(), waited = handshake_end_ ? handshake_end_ : end;
+  const int worker = group.own_worker();
   const std::string track = Concat(R"(,"pid":)", worker, R"(,"tid":)",
                                    1 + Digest().Add(group.id).Add(group.rank).value() % 1000000);
   std::ostringstream json;
@@ -113,13 +100,13 @@ void Span::Record(const Group& group, const Call& call, uint64_t instance_key, b
            << R"({"ph":"M","name":"process_name")" << track << R"(,"args":{"name":"rank )" << worker
            << "\"}},\n"
            << R"({"ph":"M","name":"thread_name")" << track << R"(,"args":{"name":)"
-           << Quoted(group.own_name() + ", group " + group.key) << "}}";
+           << QuoteForJson(group.own_name() + ", group " + group.key) << "}}";
     }
   }
   // Whole microseconds, so that rounding cannot make a part stick out of its call.
   const auto slice = [&](const std::string& name, double from, double to) {
     json << ",\n"
-         << R"({"ph":"X","name":)" << Quoted(name) << track << R"(,"ts":)" << std::floor(from)
+         << R"({"ph":"X","name":)" << QuoteForJson(name) << track << R"(,"ts":)" << std::floor(from)
          << R"(,"dur":)" << std::floor(to) - std::floor(from);
   };
   const CallOptions& options = call.options;
@@ -127,11 +114,11 @@ void Span::Record(const Group& group, const Call& call, uint64_t instance_key, b
   const std::string about = options.label.empty() ? operation : operation + ": " + options.label;
   slice(options.name.empty() ? about : options.name, start_, end);
   json << R"(,"args":{"operation":")" << operation << R"(","call":)" << instance_key
-       << R"(,"bytes":)" << call.CountBytes() << R"(,"wait_us":)" << met - start_
-       << R"(,"transfer_us":)" << end - met << (failed ? R"(,"failed":true)" : "") << "}}";
-  slice("wait", start_, met);
+       << R"(,"bytes":)" << call.CountBytes() << R"(,"wait_us":)" << waited - start_
+       << R"(,"transfer_us":)" << end - waited << (failed ? R"(,"failed":true)" : "") << "}}";
+  slice("wait", start_, waited);
   json << "}";
-  slice("transfer", met, end);
+  slice("transfer", waited, end);
   json << "}";
   group.supervisor->Trace(group, json.str());
 }

@@ -13,13 +13,14 @@ namespace collective::shm {
 // boxes of a fixed size.
 class ShmTransport final : public Transport, public Channel {
  public:
-  // Every participant in `bootstrap` calls it, with the ranks that it holds.
+  // Makes this process's transports. Every participant in `bootstrap` calls it, with the ranks that
+  // it holds.
   static std::vector<std::unique_ptr<ShmTransport>> Connect(const std::vector<Group>& ranks,
                                                             const Bootstrap& bootstrap);
 
   ShmTransport(std::shared_ptr<Segment> segment, const Group& group);
 
-  std::vector<Header> Meet(const Header& header, const Wait& wait) override;
+  std::vector<Header> Handshake(const Header& header, const Wait& wait) override;
   std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
   void Abort(const Error& error) override { rounds_.Abort(error); }
   std::optional<Error> Failure() override { return rounds_.Failure(); }

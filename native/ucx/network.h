@@ -25,7 +25,7 @@ inline constexpr double kLossGraceSeconds = 0.3;
 class Network {
  public:
   // Messages between two ranks keep their order within a stream.
-  enum class Stream : uint8_t { kMeeting, kInputs, kResults };
+  enum class Stream : uint8_t { kHandshake, kInputs, kResults };
 
   Network(Group group, const control::Interface& interface);
   ~Network() { Shutdown(); }
@@ -33,10 +33,10 @@ class Network {
   Network& operator=(const Network&) = delete;
 
   std::string address() const;
-  // Connections are made as they are needed.
+  // Sets every rank's address. Connections are made as they are needed.
   void SetAddresses(std::vector<std::string> addresses) { addresses_ = std::move(addresses); }
 
-  // `due` is any number, by which Await picks transfers. Both sides skip an empty one.
+  // These start a transfer, unless it is empty. `due` is a number by which Await picks transfers.
   void Send(int peer, Stream stream, const void* data, size_t bytes, size_t due = 0);
   void Receive(int peer, Stream stream, void* data, size_t bytes, size_t due = 0);
   // Waits for the transfers that are due by then.
@@ -62,6 +62,7 @@ class Network {
   void Sleep();
   void CheckLinks(const std::string& late, double stalled_seconds, double& next_check,
                   int& suspicions);
+  Latecomers Awaited(int peer) const;
   bool IsOrderlyEnd() const;
   [[noreturn]] void FailOnLink(int peer, int status);
   [[noreturn]] void Stop(const Error& error);

@@ -6,7 +6,7 @@
 
 #include "native/core/partial.h"
 #include "native/shm/shm_transport.h"
-#include "native/ucx/team.h"
+#include "native/ucx/inter_node.h"
 
 namespace collective::ucx {
 
@@ -14,15 +14,16 @@ namespace collective::ucx {
 // use first, so that what they have in common crosses the network once.
 class UcxTransport final : public Transport, public Channel {
  public:
-  // Every participant in `bootstrap` calls it, with the ranks that it holds. Ranks with the same
-  // entry in `nodes` are a node.
+  // Makes this process's transports. Every participant in `bootstrap` calls it, with the ranks that
+  // it holds. Ranks with the same entry in `nodes` are a node.
   static std::vector<std::unique_ptr<UcxTransport>> Connect(const std::vector<Group>& ranks,
                                                             const std::vector<int>& nodes,
                                                             const control::Interface& interface,
                                                             const Bootstrap& bootstrap);
 
-  // A header that has been sent cannot be taken back, so a cancelled call ends the group.
-  std::vector<Header> Meet(const Header& header, const Wait& wait) override;
+  // Gathers the headers. One that was sent cannot be taken back, so a cancelled call ends the
+  // group.
+  std::vector<Header> Handshake(const Header& header, const Wait& wait) override;
   std::vector<std::string> Gather(const std::string& bytes, const Wait& wait) override;
   void Abort(const Error& error) override;
   std::optional<Error> Failure() override { return group_.supervisor->FindFailure(group_, 0); }
@@ -72,10 +73,10 @@ class UcxTransport final : public Transport, public Channel {
   const Layout layout_;
   const control::Interface interface_;
   Network network_;
-  Team lane_;  // The ranks at this one's place on every node.
+  InterNode lane_;  // The ranks at this one's place on every node.
   std::unique_ptr<shm::ShmTransport> node_;
-  std::string staged_;                // A small tensor, to go with the header.
-  std::vector<std::string> meeting_;  // Each rank's small tensor, then its header.
+  std::string staged_;                  // A small tensor, to go with the header.
+  std::vector<std::string> handshake_;  // Each rank's small tensor, then its header.
   std::vector<char> staging_;
 };
 

@@ -1,4 +1,4 @@
-// Who may join a job, and what malformed control messages do.
+// Who is admitted to a job, and what malformed control messages do.
 #include <sys/socket.h>
 
 #include <list>
@@ -23,7 +23,7 @@ Descriptor ConnectWhenListening(const std::string& address) {
   }
 }
 
-TEST(StrangersAreTurnedAwayAndTheJobGoesOn) {
+TEST(Admission, StrangersAreTurnedAwayAndTheJobGoesOn) {
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     std::list<Descriptor> idle;
@@ -39,7 +39,7 @@ TEST(StrangersAreTurnedAwayAndTheJobGoesOn) {
       EXPECT_ERROR(Job({1, 2, address.text, "other", 30}), kPeerFailed, "belongs to another job");
       EXPECT_ERROR(Job({1, 3, address.text, "ours", 30}), kPeerFailed, "expects 3 workers, not 2");
     }
-    EXPECT(Job({rank, 2, address.text, "ours", rank ? 5.0 : 30.0}).Exchange("hi").size() == 2);
+    EXPECT_EQ(Job({rank, 2, address.text, "ours", rank ? 5.0 : 30.0}).Exchange("hi").size(), 2);
   });
 }
 
@@ -61,7 +61,7 @@ std::string NextFrame(Link& link) {
     pollfd watch = link.Watch();
     poll(&watch, 1, 1);
   }
-  EXPECT(link.ended());
+  EXPECT_TRUE(link.ended());
   return "";
 }
 
@@ -89,7 +89,7 @@ std::unique_ptr<Link> Welcome(const Descriptor& listener, const JobConfig& confi
   return link;
 }
 
-TEST(OnlyThoseWithTheTokenJoin) {
+TEST(Admission, OnlyThoseWithTheTokenAreAdmitted) {
   const ReservedAddress address;
   InThreads(2, [&](int rank) {
     const JobConfig config = WithToken(rank, address.text, "secret");
@@ -104,13 +104,13 @@ TEST(OnlyThoseWithTheTokenJoin) {
       SayHello(first, overheard);
       SayHello(second, replayed);
       second.Send(Message::kProof, overheard.Sign(config, Greeting::Side::kWorker));
-      EXPECT(KindOf(NextFrame(second)) == Message::kRejected);
+      EXPECT_EQ(KindOf(NextFrame(second)), Message::kRejected);
     }
-    EXPECT(Job(config).Exchange("hi").size() == 2);
+    EXPECT_EQ(Job(config).Exchange("hi").size(), 2);
   });
 }
 
-TEST(AWorkerRefusesARankZeroThatOnlyEchoesItsProof) {
+TEST(Admission, AWorkerRefusesARankZeroThatOnlyEchoesItsProof) {
   const ReservedAddress address;
   const Descriptor listener = control::Listen(address.text, Wait(1));
   const JobConfig config = WithToken(1, address.text, "secret");
@@ -143,17 +143,18 @@ class Fuzzer {
   int Small() { return OneIn(8) ? random_() : random_() % 4 - 1; }
 
   // A letter for each field: group id, text, int, long, byte, and lists of texts, ints, positions.
+  // An Error is "ibit".
   std::string Frame(bool from_worker) {
     using Layouts = std::vector<std::pair<Message, const char*>>;
     static const Layouts kUp{{Message::kHello, "litlii"}, {Message::kProof, "t"},
                              {Message::kPart, "giit"},    {Message::kWithdraw, "gib"},
                              {Message::kInquire, "g"},    {Message::kReport, "lP"},
-                             {Message::kGoodbye, "t"},    {Message::kTrace, "t"},
-                             {Message::kTimeline, ""},    {Message::kAbort, "glit"}};
-    static const Layouts kDown{{Message::kWhole, "giT"},     {Message::kWithdrawn, "giI"},
-                               {Message::kQuestion, "gl"},   {Message::kPositions, "gPb"},
-                               {Message::kDeparture, "ibt"}, {Message::kAbort, "glit"},
-                               {Message::kStart, "l"},       {Message::kHeartbeat, ""}};
+                             {Message::kGoodbye, "ibit"}, {Message::kTrace, "t"},
+                             {Message::kTimeline, ""},    {Message::kAbort, "glibit"}};
+    static const Layouts kDown{{Message::kWhole, "giT"},        {Message::kWithdrawn, "giI"},
+                               {Message::kQuestion, "gl"},      {Message::kPositions, "gPb"},
+                               {Message::kDeparture, "ibibit"}, {Message::kAbort, "glibit"},
+                               {Message::kStart, "l"},          {Message::kHeartbeat, ""}};
     const Layouts& layouts = from_worker != OneIn(16) ? kUp : kDown;
     const auto [message, fields] = layouts[random_() % layouts.size()];
     Writer frame;
@@ -189,11 +190,11 @@ void ExpectAnOrderlyEnd(const JobConfig& config) {
     session->Locate(group);
     while (true) session->Round(group, "", Wait(20));
   } catch (const Error& error) {
-    if (std::strstr(error.what(), "waited 20 s")) ReportFailure(__FILE__, __LINE__, error.what());
+    if (std::strstr(error.what(), "waited 20 s")) ADD_FAILURE() << error.what();
   }
 }
 
-TEST(FuzzTheCoordinator) {
+TEST(Admission, FuzzTheCoordinator) {
   const ReservedAddress address;
   for (int seed = 0; seed < Fuzzer::Trials(); ++seed) {
     Fuzzer fuzzer(seed);
@@ -206,7 +207,7 @@ TEST(FuzzTheCoordinator) {
       Greeting greeting = Greeting::Of(config);
       SayHello(link, greeting);
       link.Send(Message::kProof, greeting.Sign(config, Greeting::Side::kWorker));
-      EXPECT(KindOf(NextFrame(link)) == Message::kWelcome);
+      EXPECT_EQ(KindOf(NextFrame(link)), Message::kWelcome);
       link.Trust();
       SendAndHangUp(link.Watch().fd, fuzzer.Frames(true));
       while (!NextFrame(link).empty()) continue;
@@ -214,7 +215,7 @@ TEST(FuzzTheCoordinator) {
   }
 }
 
-TEST(FuzzAWorker) {
+TEST(Admission, FuzzAWorker) {
   const ReservedAddress address;
   const Descriptor listener = control::Listen(address.text, Wait(1));
   const JobConfig config = WithToken(1, address.text, "secret");

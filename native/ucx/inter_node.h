@@ -8,11 +8,11 @@
 
 namespace collective::ucx {
 
-// The algorithms between hosts, for some ranks of a group: at most one on each. Inputs are combined
-// in an order that does not depend on timing. A rank outside the team must not call it.
-class Team {
+// The algorithms between nodes, for some ranks of a group: at most one on each. Inputs are combined
+// in an order that does not depend on timing. Only those ranks may call it.
+class InterNode {
  public:
-  Team(Network& network, std::vector<int> ranks, int own_rank);
+  InterNode(Network& network, std::vector<int> ranks, int own_rank);
 
   int size() const { return static_cast<int>(ranks_.size()); }
 
@@ -30,7 +30,7 @@ class Team {
   void ReduceScatter(DType dtype, ReduceOp op, const void* input, const std::vector<Span>& parts,
                      void* output, const Wait& wait);
 
-  // Down a binomial tree if that takes one piece, else in pieces along a chain.
+  // Sends small data down a binomial tree, and large data in pieces along a chain.
   void Broadcast(int root, void* data, size_t bytes, const Wait& wait);
 
  private:
