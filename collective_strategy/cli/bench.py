@@ -1,18 +1,20 @@
-"""collective-strategy bench"""
+"""`collective-strategy bench`: times all-reduce between workers on this host."""
 
 import argparse
-from typing import Any
 
+from collective_strategy.cli.arguments import Commands, positive
 from collective_strategy.cli.interpreter import python_running
-from collective_strategy.cli.run import launch, positive
+from collective_strategy.cli.run import launch
 
+# The command of a worker that runs `probe.main` with the arguments that follow.
 PROBE = python_running(
     "import runpy; runpy.run_module('collective_strategy.cli.probe', run_name='__main__')"
 )
 _SIZES = [4, 256, 4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20]
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: Commands) -> None:
+    """Declares the command and its arguments."""
     parser = commands.add_parser(
         "bench", help="time all-reduce on this host, on its GPUs if it has any"
     )
@@ -23,12 +25,14 @@ def add_command(commands: Any) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    """Runs the workers, of which rank 0 prints the results. Returns their exit code."""
     return launch(
         [*PROBE, "json" if options.json else "table", *map(str, options.sizes)], options.n
     )
 
 
 def _size(text: str) -> int:
+    """Parses a size in bytes, which must suit a float32 array."""
     if positive(text) % 4:
         raise argparse.ArgumentTypeError(f"{text} bytes is not a whole number of float32 values")
     return int(text)

@@ -16,12 +16,25 @@ def supervise_elastic(
     replacements: int,
     reserve_address: Callable[[], str],
 ) -> int:
-    """`plans` has one for each slot. It starts `first` workers, and the rest once they train."""
+    """Runs an elastic job to its end, and returns its exit code.
+
+    Args:
+        plans: One for each worker that may run at a time. A replacement takes over a lost one's.
+        first: How many workers to start at once. The rest start after the first rendezvous.
+        least: The fewest workers to go on with.
+        replacements: How many lost workers may be replaced.
+        reserve_address: Returns a free address, for rank 0 of each new roster.
+    """
     with collecting_signals() as signals, running_crew(signals) as crew:
         return _ElasticJob(crew, plans, least, replacements, reserve_address).run(first)
 
 
 class _ElasticJob:
+    """Starts and replaces workers, and publishes a new roster whenever the set of them changes.
+
+    Workers are known by ids, given in the order of their starts, since their ranks change.
+    """
+
     def __init__(
         self,
         crew: Crew,
@@ -38,28 +51,29 @@ class _ElasticJob:
         self._alive: dict[int, tuple[Worker, Plan]] = {}  # By id, oldest first.
         self._roster = elastic.Roster()
         self._waiting_since: float | None = None
-        self._finished = False
-        self._code = 1
-        self._broken = 0  # The last roster that lost a worker.
-        self._joined = 0  # The last that any worker has joined.
+        self._finished = False  # Whether any worker has exited with success.
+        self._code = 1  # The exit code of the last worker that failed.
+        self._broken = 0  # The number of the last roster that lost a worker.
+        self._entered = 0  # That of the last roster whose rendezvous any worker completed.
 
     def run(self, first: int) -> int:
+        """Starts `first` workers, tends the job until it ends, and returns its exit code."""
         for _ in range(first):
             self._start()
         while not self._crew.signals:
             self._crew.relay()
             self._note_endings()
             states = {
-                number: elastic.WorkerState(**found)
+                number: state
                 for number in self._alive
-                if (found := elastic.read(self._crew.scratch, number)) is not None
+                if (state := self._state_of(number)) is not None
             }
-            # Only the first workers, and those that they have given their state, have any.
+            # Veterans have the training state: the first workers, and those they have given it to.
             veterans = [n for n in self._alive if n < first or (n in states and states[n].synced)]
-            self._joined = max([self._joined, *(state.joined for state in states.values())])
+            self._entered = max([self._entered, *(state.entered for state in states.values())])
             if not veterans and self._finished:
-                # A failure after the last regrouping, as in saving the model, was not made good.
-                return self._code if 0 < self._joined <= self._broken else 0
+                # A failure in the last roster, as while saving the model, fails the job.
+                return self._code if 0 < self._entered <= self._broken else 0
             if not veterans:
                 return self._give_up("no worker with its state is left")
             while self._wants_another():
@@ -72,9 +86,14 @@ class _ElasticJob:
                 self._regroup(veterans + [n for n in states if n not in veterans], waiting)
         return self._crew.stop_on_signal()
 
+    def _state_of(self, number: int) -> elastic.WorkerState | None:
+        """Returns a worker's state, or None until it first asks for a roster."""
+        return elastic.read(self._crew.scratch, number, elastic.WorkerState)
+
     def _wants_another(self) -> bool:
+        """Whether to start a worker now. Before the first rendezvous, only to reach the minimum."""
         possible = bool(self._free and self._starts_left) and not self._finished
-        return possible and (self._joined > 0 or len(self._alive) < self._least)
+        return possible and (self._entered > 0 or len(self._alive) < self._least)
 
     def _start(self) -> None:
         plan, number = self._free.pop(0), len(self._crew.workers)
@@ -84,31 +103,32 @@ class _ElasticJob:
         self._starts_left -= 1
 
     def _note_endings(self) -> None:
+        """Frees the plan of each worker that has ended, and records how it ended."""
         for number, (worker, plan) in list(self._alive.items()):
             if not worker.has_just_ended():
                 continue
             del self._alive[number]
-            worker.send(signal.SIGKILL)  # Its children.
+            worker.send(signal.SIGKILL)  # For any children that it has left.
             self._free.append(plan)
             self._finished |= worker.code == 0
-            state = elastic.WorkerState(**(elastic.read(self._crew.scratch, number) or {}))
-            self._joined = max(self._joined, state.joined)
+            state = self._state_of(number) or elastic.WorkerState()
+            self._entered = max(self._entered, state.entered)
             if worker.code:
                 self._code = worker.exit_code
-                self._broken = max(self._broken, state.joined)
+                self._broken = max(self._broken, state.entered)
                 self._crew.say(f"worker {number} {worker.describe_end()}")
 
     def _evict(self, states: dict[int, elastic.WorkerState]) -> None:
         """Ends workers that are frozen, or that keep the others from regrouping."""
         unwanted = {state.silent for state in states.values()}
-        veterans = {number: state for number, state in states.items() if state.joined}
-        outside = {number for number, state in veterans.items() if state.left >= state.joined}
+        veterans = {number: state for number, state in states.items() if state.entered}
+        outside = {number for number, state in veterans.items() if state.left >= state.entered}
         self._waiting_since = (self._waiting_since or time.monotonic()) if outside else None
         if (
             self._waiting_since
             and time.monotonic() - self._waiting_since > settings.startup_timeout()
         ):
-            # Those that never came out of the old job, else those that never got into the new.
+            # Blames workers that are stuck in the old job, or else new ones that never arrived.
             unwanted |= set(veterans) - outside or set(states) - set(veterans)
             self._waiting_since = None
         for number, (worker, _) in self._alive.items():
@@ -116,6 +136,10 @@ class _ElasticJob:
                 worker.send(signal.SIGKILL)
 
     def _regroup(self, ready: list[int], waiting: list[int]) -> None:
+        """Publishes a roster of the `ready` workers, if they are enough and need a new one.
+
+        They do if they differ from the last roster, or if all are `waiting`, having left its job.
+        """
         unchanged = set(ready) == set(self._roster.workers)
         if len(ready) < self._least or (unchanged and set(waiting) != set(ready)):
             return

@@ -1,9 +1,12 @@
-"""Starts Python for the commands' own helpers."""
+"""Builds the command lines of this package's own Python subprocesses."""
 
 import sys
 
 
 def python_running(code: str) -> list[str]:
-    """A command that imports as this process does. Python would look in the current folder first,
-    which in a checkout holds sources that were never built."""
+    """Returns a command that runs `code` in this Python, with this process's `sys.path`.
+
+    Left to itself, Python would look in the current folder first, which in a checkout may hold
+    sources that were never built.
+    """
     return [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))!a}\n{code}"]

@@ -11,14 +11,16 @@ _LONGEST_LINE = 1 << 20
 
 
 class Console:
-    """One of the launcher's own output streams."""
+    """The standard output or error of `run`, which several workers write to."""
 
     def __init__(self, descriptor: int, signals: Sized) -> None:
+        """`signals` are those that `run` has received, to which its handlers go on adding."""
         self._descriptor = descriptor
         self._signals = signals
         self._unfinished_by: object = None
 
     def write(self, text: bytes, author: object) -> None:
+        """Writes `text`, on a new line if another author has left one unfinished."""
         if self._unfinished_by not in (None, author):
             text = b"\n" + text
         self._unfinished_by = None if text.endswith(b"\n") else author
@@ -42,6 +44,7 @@ class Relay:
         self._partial_since = 0.0
 
     def feed(self, data: bytes) -> None:
+        """Passes on the complete lines in `data`, and keeps an unfinished one for later."""
         *lines, partial = (self._partial + data).split(b"\n")
         if lines or not self._partial:
             self._partial_since = time.monotonic()
@@ -52,15 +55,17 @@ class Relay:
             self.flush()
 
     def tick(self) -> None:
+        """Shows rank 0's unfinished line once it has waited long enough. Call it often."""
         if not self._prefix and time.monotonic() - self._partial_since > _PARTIAL_LINE_SECONDS:
             self.flush()
 
     def flush(self) -> None:
+        """Shows the unfinished line now."""
         if self._partial:
             ending = b"\n" if self._prefix else b""
             self._console.write(self._marked(self._partial) + ending, self)
             self._partial = b""
 
     def _marked(self, line: bytes) -> bytes:
-        # Of a line that was redrawn, only the last state is kept.
+        """Adds the prefix, if any. A prefixed line that was redrawn keeps only its last state."""
         return self._prefix + line.rstrip(b"\r").rpartition(b"\r")[2] if self._prefix else line

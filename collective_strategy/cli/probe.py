@@ -5,9 +5,10 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from collective_strategy import native
 from collective_strategy.cli import resources
@@ -16,8 +17,28 @@ from collective_strategy.cluster import find_cluster, settings
 _TIMEOUT_SECONDS = 120
 
 
+class Timing(TypedDict):
+    """The time of an all-reduce of one size, with its bandwidths as nccl-tests defines them."""
+
+    bytes: int
+    microseconds: float
+    algbw_gb_s: float
+    busbw_gb_s: float
+
+
+class Report(TypedDict):
+    """What `bench --json` prints."""
+
+    transport: str
+    workers: int
+    results: list[Timing]
+
+
 def check(comm: native.Communicator) -> str:
-    """An all-reduce with a known answer, large enough to take every part of the data path."""
+    """Makes an all-reduce with a known answer, and returns a line that says so, or raises.
+
+    The array is large enough to take every part of the data path.
+    """
     base = np.arange(1 << 20, dtype=np.int32)
     total = comm.all_reduce(_place(comm, base + comm.rank))
     expected = base * comm.size + sum(range(comm.size))
@@ -26,8 +47,9 @@ def check(comm: native.Communicator) -> str:
     return f"{comm.size} workers got the right sum of 4 MiB over {comm.transport}"
 
 
-def measure(comm: native.Communicator, sizes: Sequence[int]) -> dict[str, Any]:
-    results = []
+def measure(comm: native.Communicator, sizes: Sequence[int]) -> Report:
+    """Times a float32 all-reduce of each size in bytes: the ranks' mean of a median of 7 runs."""
+    results: list[Timing] = []
     for size in sizes:
         data = _place(comm, np.zeros(size // 4, np.float32))
         calls = max(2, min(100, (64 << 20) // size))
@@ -53,7 +75,8 @@ def measure(comm: native.Communicator, sizes: Sequence[int]) -> dict[str, Any]:
     return {"transport": comm.transport, "workers": comm.size, "results": results}
 
 
-def tabulate(report: dict[str, Any]) -> str:
+def tabulate(report: Report) -> str:
+    """Formats a report as a table, with a row for each size."""
     lines = [
         f"float32 all-reduce, {report['workers']} workers, {report['transport']}",
         f"{'bytes':>12}{'time, µs':>12}{'algbw, GB/s':>14}{'busbw, GB/s':>14}",
@@ -64,11 +87,15 @@ def tabulate(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _place(comm: native.Communicator, values: Any) -> Any:
+def _place(
+    comm: native.Communicator, values: NDArray[np.generic]
+) -> NDArray[np.generic] | native.DeviceArray:
+    """Copies `values` to the communicator's GPU, if it has one."""
     return values if comm.gpu is None else native.DeviceArray(values, comm.gpu)
 
 
 def main(task: str, *sizes: str) -> None:
+    """Does `task`, which is "check", "json" or "table", and prints the result on rank 0."""
     job = find_cluster().rendezvous()
     device = "GPU:0" if resources.visible_gpus() else "CPU:0"
     [comm] = job.connect([device], transport=settings.transport(), timeout=_TIMEOUT_SECONDS)

@@ -11,13 +11,16 @@ _Item = TypeVar("_Item")
 
 
 def share_cores(num_workers: int) -> list[list[int]] | None:
-    """None with more workers than cores, where the kernel does better than any fixed share."""
+    """Divides the cores that this process may use, and returns each worker's.
+
+    Returns None with more workers than cores, where the kernel does better than any fixed share.
+    """
     cores = sorted(os.sched_getaffinity(0), key=_place)
     return _share(cores, num_workers) if len(cores) >= num_workers else None
 
 
 def share_gpus(num_workers: int) -> list[list[str]] | None:
-    """None if there is no GPU."""
+    """Divides the visible GPUs, and returns each worker's, or None if there is no GPU."""
     gpus = visible_gpus()
     if 0 < len(gpus) < num_workers:
         raise ValueError(
@@ -28,7 +31,7 @@ def share_gpus(num_workers: int) -> list[list[str]] | None:
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """Returns the GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return [str(index) for index in range(count_driver_gpus())]
@@ -41,7 +44,7 @@ def visible_gpus() -> list[str]:
 
 
 def _place(core: int) -> tuple[int, ...]:
-    """Sorts the threads of a core, and the cores of a socket, next to each other."""
+    """Returns a sort key that keeps a core's threads together, and a socket's cores."""
     topology = Path(f"/sys/devices/system/cpu/cpu{core}/topology")
     try:
         ids = [int((topology / name).read_text()) for name in ("physical_package_id", "core_id")]
@@ -51,5 +54,6 @@ def _place(core: int) -> tuple[int, ...]:
 
 
 def _share(items: Sequence[_Item], parts: int) -> list[list[_Item]]:
+    """Cuts `items` into `parts` consecutive runs, whose lengths differ by at most one."""
     bounds = [-(-len(items) * part // parts) for part in range(parts + 1)]
     return [list(items[bounds[part] : bounds[part + 1]]) for part in range(parts)]

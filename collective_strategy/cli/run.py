@@ -1,27 +1,27 @@
-"""collective-strategy run"""
+"""`collective-strategy run`: starts this host's workers, each with its rank, cores and GPUs."""
 
 import argparse
 import contextlib
-import json
 import os
 import secrets
 import shutil
-import socket
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from collective_strategy.cli import resources
+from collective_strategy.cli.arguments import Commands, positive, whole
 from collective_strategy.cli.elastic import supervise_elastic
 from collective_strategy.cli.supervisor import Plan, supervise
-from collective_strategy.cluster import elastic, settings
+from collective_strategy.cluster import elastic, loopback, settings
 from collective_strategy.cluster.description import checked_address
 
-_ELASTIC_REPLACEMENTS = 10
+_ELASTIC_REPLACEMENTS = 10  # The default of --max-restarts in an elastic job.
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: Commands) -> None:
+    """Declares the command and its arguments."""
     parser = commands.add_parser(
         "run", help="start a job's workers on this host", allow_abbrev=False
     )
@@ -36,7 +36,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--no-pin", action="store_true", help="let every worker use every core")
     parser.add_argument(
         "--max-restarts",
-        type=_whole,
+        type=whole,
         metavar="N",
         help="start a job that fails again, or in an elastic job replace a worker, at most N times",
     )
@@ -47,7 +47,7 @@ def add_command(commands: Any) -> None:
     sizes.add_argument("--max-np", type=positive, metavar="N", help="the most to run")
     hosts = parser.add_argument_group("several hosts", "Run the same command on each.")
     hosts.add_argument("--nodes", type=positive, default=1, metavar="M", help="how many hosts")
-    hosts.add_argument("--node-rank", type=_whole, metavar="I", help="this one's number, from 0")
+    hosts.add_argument("--node-rank", type=whole, metavar="I", help="this one's number, from 0")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where host 0 will listen")
     parser.add_argument(
         "command", nargs=argparse.REMAINDER, help="a Python script or a program, and its arguments"
@@ -56,6 +56,7 @@ def add_command(commands: Any) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    """Runs the job, which is elastic if --min-np or --max-np is given. Returns its exit code."""
     hosts = _hosts(options.nodes, options.node_rank, options.coordinator)
     command = _program(options.command)
     count, pin = options.num_workers or options.max_np or options.min_np, not options.no_pin
@@ -74,28 +75,21 @@ def main(options: argparse.Namespace) -> int:
     replacements = _ELASTIC_REPLACEMENTS if options.max_restarts is None else options.max_restarts
     plans = _plan(command, [(slot, {}) for slot in range(most)], pin, makes_token=True)
     with contextlib.ExitStack() as stack:
-        return supervise_elastic(plans, count, least, replacements, lambda: _reserve_address(stack))
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
-
-
-def _whole(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
+        return supervise_elastic(
+            plans, count, least, replacements, lambda: loopback.reserve_address(stack)
+        )
 
 
 class Hosts(NamedTuple):
+    """The hosts of a job for which `run` is started on each."""
+
     total: int
-    own: int
-    coordinator: str
+    own: int  # This host's number, from 0.
+    coordinator: str  # Where rank 0 listens.
 
 
 def _hosts(nodes: int, node_rank: int | None, coordinator: str | None) -> Hosts | None:
+    """Checks the arguments for several hosts. Returns None for a job on loopback."""
     if (node_rank or 0) >= nodes:
         raise ValueError(
             f"--node-rank is {node_rank}, but with --nodes {nodes} the last is {nodes - 1}"
@@ -124,7 +118,15 @@ def launch(
 def _plan(
     command: Sequence[str], places: list[tuple[int, dict[str, str]]], pin: bool, makes_token: bool
 ) -> list[Plan]:
-    """`places` has each worker's rank, and the variables that tell it so."""
+    """Decides each worker's environment and its share of the host's cores and GPUs.
+
+    Args:
+        command: What every worker runs.
+        places: Each worker's rank, and the variables that tell it its place in the job.
+        pin: Whether to confine each worker to its own cores.
+        makes_token: Whether to invent a COLLECTIVE_TOKEN if none is set. Other hosts would not
+            know it.
+    """
     cores = resources.share_cores(len(places))
     gpus = resources.share_gpus(len(places))
     outer_job = ("TF_CONFIG", elastic.FOLDER)
@@ -150,13 +152,14 @@ def _plan(
 
 
 def _on_loopback(stack: contextlib.ExitStack, count: int) -> Iterator[tuple[int, dict[str, str]]]:
-    cluster = {"worker": [_reserve_address(stack) for _ in range(count)]}
+    """Yields each rank and its variables, for a job on this host. `stack` holds the ports."""
+    addresses = [loopback.reserve_address(stack) for _ in range(count)]
     for rank in range(count):
-        config = {"cluster": cluster, "task": {"type": "worker", "index": rank}}
-        yield rank, {"TF_CONFIG": json.dumps(config)}
+        yield rank, {"TF_CONFIG": loopback.tf_config(addresses, rank)}
 
 
 def _across(hosts: Hosts, count: int) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yields each of this host's ranks and its variables, where every host has `count` workers."""
     job = {
         "COLLECTIVE_NUM_WORKERS": str(hosts.total * count),
         "COLLECTIVE_COORDINATOR": hosts.coordinator,
@@ -166,6 +169,7 @@ def _across(hosts: Hosts, count: int) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _program(words: list[str]) -> list[str]:
+    """Returns the workers' command: a script is run by this Python, and a program as it is."""
     words = words[1:] if words[:1] == ["--"] else words
     if not words:
         raise ValueError("name a script to run, as in: collective-strategy run -n 2 train.py")
@@ -178,15 +182,7 @@ def _program(words: list[str]) -> list[str]:
 
 
 def _search_path() -> str:
-    """Makes `python` the launcher's own, also when its virtual environment is not activated."""
+    """Returns the workers' PATH, with our virtual environment even if that is not activated."""
     path, own = os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)
     outside = sys.prefix != sys.base_prefix and own not in path.split(os.pathsep)
     return own + os.pathsep + path if outside else path
-
-
-def _reserve_address(stack: contextlib.ExitStack) -> str:
-    """A bound socket that does not listen keeps the port from others, yet lets a worker take it."""
-    holder = stack.enter_context(socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return f"127.0.0.1:{holder.getsockname()[1]}"

@@ -23,6 +23,8 @@ _PR_SET_PDEATHSIG = 1
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """How to start one worker. `cores` is None for a worker that may use them all."""
+
     rank: int
     command: Sequence[str]
     environment: Mapping[str, str]
@@ -30,11 +32,14 @@ class Plan:
 
 
 class Worker:
-    """A process group of its own, so that a signal reaches it once, along with its children."""
+    """A worker process, which is killed if `run` dies.
+
+    It leads its own process group, so that a signal reaches it once, along with its children.
+    """
 
     def __init__(self, plan: Plan, scratch: Path, restarts: int) -> None:
         self.rank = rank = plan.rank
-        self.code: int | None = None
+        self.code: int | None = None  # As `subprocess` gives it, once the end has been seen.
         self._victim_file = scratch / f"victim-{rank}"
         prctl = ctypes.CDLL(None).prctl
 
@@ -43,6 +48,7 @@ class Worker:
             if plan.cores:
                 os.sched_setaffinity(0, plan.cores)
 
+        # Rank 0 writes straight to a terminal, so that its progress bars work.
         stdout, stderr = (None if rank == 0 and os.isatty(fd) else subprocess.PIPE for fd in (1, 2))
         self.process = subprocess.Popen(
             plan.command,
@@ -65,16 +71,20 @@ class Worker:
 
     @property
     def exit_code(self) -> int:
-        """As a shell gives it."""
+        """The exit code as a shell gives it: 128 plus the number of a signal that killed it."""
         code = self.code or 0
         return code if code >= 0 else 128 - code
 
     def describe_end(self) -> str:
+        """Says how it ended, in words that follow its name."""
         code = self.code or 0
         return f"exited with code {code}" if code >= 0 else f"was killed: {signal.strsignal(-code)}"
 
     def has_just_ended(self) -> bool:
-        # It stays unreaped, so that its id cannot pass to a process that is not ours.
+        """Checks whether the process has ended, and sets `code`. It is true only once.
+
+        The process stays unreaped, so that its id cannot pass to one that is not ours.
+        """
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         status = os.waitid(os.P_PID, self.process.pid, flags) if self.code is None else None
         if status:
@@ -82,10 +92,12 @@ class Worker:
         return status is not None
 
     def send(self, number: int) -> None:
+        """Sends a signal to the worker and its children."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
 
     def remove(self) -> None:
+        """Kills and reaps the worker, and deletes any shared memory that it has left."""
         self.send(signal.SIGKILL)
         self.process.wait()
         for segment in Path("/dev/shm").glob(f"collective-strategy-{self.process.pid}-*"):
@@ -104,6 +116,7 @@ class Crew:
         self._pipes = stack.enter_context(selectors.DefaultSelector())
 
     def start(self, plan: Plan, restarts: int = 0, label: str = "rank") -> Worker:
+        """Starts a worker. Unless it is number 0, its lines begin with `label` and its number."""
         self.workers.append(worker := Worker(plan, self.scratch, restarts))
         self._stack.callback(worker.remove)
         pipes = worker.process.stdout, worker.process.stderr
@@ -114,6 +127,7 @@ class Crew:
         return worker
 
     def say(self, text: str) -> None:
+        """Prints a message from `run` itself to standard error."""
         self._consoles[1].write(f"collective-strategy: {text}\n".encode(), self)
 
     def relay(self, timeout: float = 0.02) -> bool:
@@ -129,7 +143,10 @@ class Crew:
         return bool(ready)
 
     def watch(self) -> list[Worker]:
-        """Returns once all have ended, with those that failed before being stopped, in order."""
+        """Relays output until all workers have ended, and stops them on a failure or a signal.
+
+        Returns the workers that failed before they were told to stop, in the order of their ends.
+        """
         failures: list[Worker] = []
         stop_at = kill_at = float("inf")
         stopping = False
@@ -143,7 +160,8 @@ class Crew:
                     grace = _EXIT_SECONDS if worker.is_victim else _REPORT_SECONDS
                     stop_at = min(stop_at, now + grace)
             if forwarded < len(self.signals):
-                number = signal.SIGKILL if forwarded else self.signals[0]  # A second means "now".
+                # The first signal is passed on, and a second one kills.
+                number = signal.SIGKILL if forwarded else self.signals[0]
                 forwarded += 1
             elif now >= kill_at:
                 number = signal.SIGKILL
@@ -158,12 +176,14 @@ class Crew:
         return failures
 
     def stop_on_signal(self) -> int:
+        """Passes on the signal that `run` got, waits for the workers, and returns an exit code."""
         self.watch()
         return 128 + self.signals[0] if any(worker.code for worker in self.workers) else 0
 
     def drain(self) -> None:
+        """Kills the workers and any children that they left, and relays the last output."""
         for worker in self.workers:
-            worker.send(signal.SIGKILL)  # Its children.
+            worker.send(signal.SIGKILL)
         deadline = time.monotonic() + _REPORT_SECONDS
         while self.relay(0) and time.monotonic() < deadline:
             pass
@@ -173,6 +193,7 @@ class Crew:
 
 @contextlib.contextmanager
 def running_crew(signals: list[int]) -> Iterator[Crew]:
+    """Yields an empty crew, and removes its workers and its files afterwards."""
     with contextlib.ExitStack() as stack:
         crew = Crew(stack, signals)
         yield crew
@@ -180,7 +201,10 @@ def running_crew(signals: list[int]) -> Iterator[Crew]:
 
 
 def supervise(plans: Sequence[Plan], max_restarts: int = 0) -> int:
-    """Returns the exit code of the first worker to fail in the last attempt, or 0."""
+    """Runs one worker for each plan, and after a failure all again, up to `max_restarts` times.
+
+    Returns 0, or the exit code of the worker that caused the last attempt to fail.
+    """
     with collecting_signals() as signals:
         for restarts in range(max_restarts + 1):
             with running_crew(signals) as crew:
@@ -202,6 +226,7 @@ def supervise(plans: Sequence[Plan], max_restarts: int = 0) -> int:
 
 @contextlib.contextmanager
 def collecting_signals() -> Iterator[list[int]]:
+    """Yields a list that collects the signals that would otherwise end this process."""
     received: list[int] = []
     previous = {
         number: signal.signal(number, lambda number, _: received.append(number))

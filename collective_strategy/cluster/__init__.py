@@ -1,20 +1,45 @@
 """Works out which worker of which job this process is. It does not import TensorFlow."""
 
 import os
-from typing import Any
+from collections.abc import Mapping
+from typing import Protocol
 
 from collective_strategy.cluster import elastic
 from collective_strategy.cluster.description import Cluster
-from collective_strategy.cluster.environment import read_launcher_variables
+from collective_strategy.cluster.environment import read_manager_variables
 from collective_strategy.cluster.tf_config import parse_tf_config
 
 __all__ = ["Cluster", "find_cluster"]
 
 
-def find_cluster(resolver: Any = None) -> Cluster:
-    """From a ClusterResolver, else TF_CONFIG, else a launcher's variables, else a job of one."""
+class _ClusterSpec(Protocol):
+    """What is needed of a `tf.train.ClusterSpec`."""
+
+    def as_dict(self) -> Mapping[str, object]: ...
+
+
+class _Resolver(Protocol):
+    """What is needed of a `tf.distribute.cluster_resolver.ClusterResolver`."""
+
+    @property
+    def task_type(self) -> str | None: ...
+    @property
+    def task_id(self) -> int | None: ...
+    def cluster_spec(self) -> _ClusterSpec: ...
+
+
+def find_cluster(resolver: _Resolver | None = None) -> Cluster:
+    """Returns the job that this process is in, and its place there.
+
+    It asks `resolver` if there is one, else TF_CONFIG, else a cluster manager's variables. If none
+    says anything, the process is a job of one worker.
+
+    Raises:
+        ValueError: If the description is not valid, or the job is an elastic one.
+    """
     if resolver is not None:
-        jobs = resolver.cluster_spec().as_dict()  # First: some resolvers find their task in it.
+        # This comes first, because some resolvers learn their task only as they make the spec.
+        jobs = resolver.cluster_spec().as_dict()
         return Cluster.from_tasks(jobs, resolver.task_type, resolver.task_id, "cluster_resolver")
     if os.environ.get(elastic.FOLDER):
         raise ValueError(
@@ -23,6 +48,6 @@ def find_cluster(resolver: Any = None) -> Cluster:
         )
     return (
         parse_tf_config(os.environ.get("TF_CONFIG", ""))
-        or read_launcher_variables(os.environ)
+        or read_manager_variables(os.environ)
         or Cluster()
     )

@@ -5,7 +5,6 @@ import functools
 import numbers
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from collective_strategy import native
 from collective_strategy.cluster import settings
@@ -16,14 +15,25 @@ _ADDRESS = re.compile(r"(\[[\w:.%-]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 
 @dataclasses.dataclass(frozen=True)
 class Cluster:
+    """The tasks of a job in TensorFlow's terms, and which one this process is.
+
+    The default is a job of one worker.
+
+    Attributes:
+        jobs: The addresses of each task type, such as "worker". TensorFlow calls these types jobs.
+        task_type: This process's type, or None if it is alone.
+        task_id: This process's index among the tasks of its type.
+        job_id: Tells jobs apart where the list of addresses does not.
+    """
+
     jobs: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     task_type: str | None = None
     task_id: int | None = None
-    job_id: str = ""  # Tells jobs apart where the list of addresses does not.
+    job_id: str = ""
 
     @classmethod
-    def from_tasks(cls, jobs: Any, task_type: Any, task_id: Any, source: str) -> "Cluster":
-        """Checks a description in TensorFlow's terms. Errors name `source`."""
+    def from_tasks(cls, jobs: object, task_type: object, task_id: object, source: str) -> "Cluster":
+        """Builds a cluster from unchecked values, or raises a ValueError that names `source`."""
         try:
             return _checked(jobs, task_type, task_id)
         except ValueError as error:
@@ -31,7 +41,7 @@ class Cluster:
 
     @property
     def addresses(self) -> list[str]:
-        """Those of the workers that train together, by rank. An evaluator works alone."""
+        """The addresses of the workers that train together, by rank. An evaluator has none."""
         if self.task_type not in _TRAINING_TASKS:
             return []
         return [address for job in _TRAINING_TASKS for address in self.jobs.get(job, [])]
@@ -42,6 +52,7 @@ class Cluster:
 
     @property
     def rank(self) -> int:
+        """This worker's number in the job: the chief is 0, and the workers follow it."""
         if self.task_type not in _TRAINING_TASKS or self.task_id is None:
             return 0
         earlier = _TRAINING_TASKS[: _TRAINING_TASKS.index(self.task_type)]
@@ -50,8 +61,12 @@ class Cluster:
     def rendezvous(
         self, patience: float = 0, abandon: Callable[[], bool] | None = None
     ) -> native.Job:
-        """Waits for all workers: for the start-up timeout, or for `patience` seconds if given, or
-        until `abandon()` is true."""
+        """Connects to the job's other workers, and returns once all have arrived.
+
+        Args:
+            patience: How many seconds to wait. 0 means COLLECTIVE_STARTUP_TIMEOUT.
+            abandon: Asked during the wait, which fails as soon as it returns true.
+        """
         job = native.Job(
             self.rank,
             self.num_workers,
@@ -71,11 +86,12 @@ class Cluster:
 
 @functools.cache
 def _start_timeline_once(path: bytes | None) -> None:
-    """A process's later jobs add to the same file."""
+    """Starts the timeline for a process's first job, so that later ones add to the same file."""
     native._start_timeline(path)
 
 
-def _checked(jobs: Any, task_type: Any, task_id: Any) -> Cluster:
+def _checked(jobs: object, task_type: object, task_id: object) -> Cluster:
+    """Builds a cluster, or raises a ValueError that says what is wrong with the description."""
     if not isinstance(jobs, Mapping):
         raise ValueError(f"the cluster must map task types to lists of addresses, not be {jobs!r}")
     jobs = {job: _checked_addresses(job, tasks) for job, tasks in jobs.items() if tasks != []}
@@ -93,7 +109,7 @@ def _checked(jobs: Any, task_type: Any, task_id: Any) -> Cluster:
     if isinstance(task_id, numbers.Integral) and not isinstance(task_id, bool):
         task_id = int(task_id)  # A resolver may give NumPy's.
     if task_type == "evaluator":
-        return Cluster(jobs, task_type, task_id)
+        return Cluster(jobs, "evaluator", task_id if isinstance(task_id, int) else None)
     everyone = [address for job in _TRAINING_TASKS for address in jobs.get(job, [])]
     if not task_type and len(everyone) <= 1:
         return Cluster(jobs)
@@ -116,15 +132,17 @@ def _checked(jobs: Any, task_type: Any, task_id: Any) -> Cluster:
     return Cluster(jobs, task_type, task_id)
 
 
-def _checked_addresses(job: str, tasks: Any) -> list[str]:
+def _checked_addresses(job: str, tasks: object) -> list[str]:
+    """Returns the addresses of one task type, given as a list or as a mapping from indices."""
     if isinstance(tasks, Mapping) and set(map(str, tasks)) == set(map(str, range(len(tasks)))):
-        tasks = [tasks[index] for index in sorted(tasks, key=int)]  # ClusterSpec's other form.
+        tasks = [tasks[index] for index in sorted(tasks, key=int)]
     if not isinstance(tasks, list | tuple):
         raise ValueError(f"{job!r} must be a list of addresses, not {tasks!r}")
     return [checked_address(address, repr(job)) for address in tasks]
 
 
-def checked_address(address: Any, owner: str) -> str:
+def checked_address(address: object, owner: str) -> str:
+    """Returns `address` as `host:port`, or raises a ValueError that names `owner`."""
     text = address.strip().removeprefix("grpc://") if isinstance(address, str) else ""
     match = _ADDRESS.fullmatch(text)
     if not match or not 0 < int(match[2]) < 65536:

@@ -1,4 +1,4 @@
-"""Reads the variables that torchrun, mpirun and Slurm give their processes."""
+"""Reads the variables that cluster managers (torchrun, mpirun, Slurm) give their processes."""
 
 import contextlib
 import logging
@@ -15,9 +15,9 @@ _Variables: TypeAlias = Mapping[str, str]
 
 _LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 32768)  # Below those that Linux hands out to connections.
-_FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # The batch script's, and an interactive shell's.
+_FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # Ids from here up mark a batch script or a shell.
 _SET_COORDINATOR = "Set COLLECTIVE_COORDINATOR to rank 0's host and a free port, as in node1:29500"
-# Signs of a job of several, from launchers that are not understood or that said too little.
+# These show a job of several workers, from a cluster manager that is unknown or said too little.
 _OTHER_RANKS = (
     "PMIX_RANK",
     "PMI_ID",
@@ -28,11 +28,40 @@ _OTHER_RANKS = (
     "HOROVOD_RANK",
 )
 _SIZES = ("COLLECTIVE_NUM_WORKERS", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+# Every variable that places a process in a job, by its whole name or by its start.
+_JOB_NAMES = frozenset(
+    {
+        *_OTHER_RANKS,
+        *_SIZES,
+        *("TF_CONFIG", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
+        *("COLLECTIVE_RANK", "COLLECTIVE_COORDINATOR", "COLLECTIVE_TOKEN", "COLLECTIVE_HOST_GPUS"),
+        *("COLLECTIVE_RESTARTS", "COLLECTIVE_VICTIM_FILE"),
+    }
+)
+_JOB_PREFIXES = (
+    *("COLLECTIVE_ELASTIC_", "TORCHELASTIC_", "SLURM_"),
+    *("OMPI_", "PMI_", "PMIX_", "MPI_LOCAL"),
+)
 
 
-def read_launcher_variables(environment: _Variables) -> Cluster | None:
+def without_job(variables: _Variables) -> dict[str, str]:
+    """Returns `variables` less those that would make a new process a part of the caller's job."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if name not in _JOB_NAMES and not name.startswith(_JOB_PREFIXES)
+    }
+
+
+def read_manager_variables(environment: _Variables) -> Cluster | None:
+    """Returns the job that a cluster manager's variables describe, or None if there are none.
+
+    Raises:
+        ValueError: If they show that there is a job, but not this process's place in it.
+    """
     variables = {name: value.strip() for name, value in environment.items() if value.strip()}
-    # Each of these may run inside those after it, whose variables then describe the launchers.
+    # The first match wins, because each may run inside a later one. With torchrun under Slurm,
+    # Slurm's variables count the torchrun processes, and not the workers.
     readers: dict[str, Callable[[_Variables], Cluster | None]] = {
         "COLLECTIVE_RANK": _from_own,
         "RANK": _from_torchrun,
@@ -60,6 +89,8 @@ def read_launcher_variables(environment: _Variables) -> Cluster | None:
 
 
 def _from_own(variables: _Variables) -> Cluster:
+    """Reads the COLLECTIVE_* variables, which `run --nodes` or the user has set."""
+
     def no_default() -> str:
         raise ValueError("COLLECTIVE_COORDINATOR is not set")
 
@@ -67,12 +98,14 @@ def _from_own(variables: _Variables) -> Cluster:
 
 
 def _from_torchrun(variables: _Variables) -> Cluster:
+    """Reads RANK, WORLD_SIZE and MASTER_*, from torchrun or anything that imitates it."""
+
     def address() -> str:
         port = _number(variables, "MASTER_PORT")
         if variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
             port += 1  # torchrun itself listens on that one.
         local = variables.get("LOCAL_WORLD_SIZE") == variables["WORLD_SIZE"]
-        return _join(_LOOPBACK if local else _text(variables, "MASTER_ADDR"), port)
+        return _host_and_port(_LOOPBACK if local else _text(variables, "MASTER_ADDR"), port)
 
     job = variables.get("TORCHELASTIC_RUN_ID", "")
     return _cluster(variables, "RANK", "WORLD_SIZE", job, address)
@@ -88,11 +121,12 @@ def _from_open_mpi(variables: _Variables) -> Cluster:
 
 
 def _from_mpich(variables: _Variables) -> Cluster | None:
+    """Reads the PMI_* variables, which come from MPICH's mpiexec or from `srun --mpi=pmi2`."""
     if (
         "MPI_LOCALNRANKS" not in variables
         and variables.get("SLURM_PROCID") == variables["PMI_RANK"]
     ):
-        return _from_slurm(variables)  # srun --mpi=pmi2
+        return _from_slurm(variables)
     local = "PMI_SIZE" in variables and variables.get("MPI_LOCALNRANKS") == variables["PMI_SIZE"]
     job = _hydra_proxy(variables) if local else ""
     return _cluster(
@@ -105,7 +139,10 @@ def _from_mpich(variables: _Variables) -> Cluster | None:
 
 
 def _hydra_proxy(variables: _Variables) -> str:
-    """MPICH gives no job id, but all ranks of a host have a socket to the same process."""
+    """Returns a job id for MPICH, which gives none, or "" if it cannot be found.
+
+    The id names MPICH's proxy process, to which all ranks of a host have a socket.
+    """
     with (
         contextlib.suppress(OSError, ValueError),
         socket.fromfd(int(variables.get("PMI_FD", "")), socket.AF_UNIX, socket.SOCK_STREAM) as link,
@@ -116,6 +153,7 @@ def _hydra_proxy(variables: _Variables) -> str:
 
 
 def _from_slurm(variables: _Variables) -> Cluster | None:
+    """Reads srun's variables. Returns None in a batch script or shell, which has some of them."""
     step = variables.get("SLURM_STEP_ID", "")
     in_step = variables["SLURM_PROCID"] != "0" or any(
         name in variables
@@ -137,13 +175,13 @@ def _from_slurm(variables: _Variables) -> Cluster | None:
         if name not in variables and "SLURM_JOB_NODELIST" in variables:
             name = "SLURM_JOB_NODELIST"
         host, alone = _first_host(variables, name)
-        return _join(_LOOPBACK if alone else host, _port_of(job))
+        return _host_and_port(_LOOPBACK if alone else host, _port_of(job))
 
     return _cluster(variables, "SLURM_PROCID", size, job, address)
 
 
 def _first_host(variables: _Variables, name: str) -> tuple[str, bool]:
-    """Of a list such as `gpu[08-11,14],big2`, and whether it is the only one."""
+    """Returns the first host of a list like `gpu[08-11,14],big2`, and whether it is alone."""
     hosts = _text(variables, name)
     one = r"(?:[\w.-]|\[\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*\])+"
     match = re.fullmatch(rf"({one})(?:,{one})*", hosts, re.ASCII)
@@ -154,20 +192,31 @@ def _first_host(variables: _Variables, name: str) -> tuple[str, bool]:
 
 
 def _find_address(variables: _Variables, local: bool, job: str, passing: str) -> str:
-    """mpirun does not say where rank 0 is, but what runs around it may."""
+    """Works out rank 0's address under mpirun, which does not give it.
+
+    Args:
+        variables: The environment, where the user or Slurm may have named a host.
+        local: Whether all workers are on this host.
+        job: The job's id, from which all workers derive the same port.
+        passing: How this mpirun passes a variable on, for the error's advice.
+    """
     if "MASTER_ADDR" in variables and "MASTER_PORT" in variables:
-        return _join(variables["MASTER_ADDR"], _number(variables, "MASTER_PORT"))
+        return _host_and_port(variables["MASTER_ADDR"], _number(variables, "MASTER_PORT"))
     if local and job:
-        return _join(_LOOPBACK, _port_of(job))
+        return _host_and_port(_LOOPBACK, _port_of(job))
     if "SLURM_JOB_NODELIST" in variables:
         host, _ = _first_host(variables, "SLURM_JOB_NODELIST")
-        return _join(host, _port_of(f"{variables.get('SLURM_JOB_ID')} {job}"))
+        return _host_and_port(host, _port_of(f"{variables.get('SLURM_JOB_ID')} {job}"))
     raise ValueError(f"nothing says where rank 0 is. {_SET_COORDINATOR}, with `{passing}`")
 
 
 def _cluster(
     variables: _Variables, rank_name: str, size_name: str, job: str, default: Callable[[], str]
 ) -> Cluster:
+    """Builds a cluster from the two named variables, which hold the rank and the job's size.
+
+    Rank 0 is at COLLECTIVE_COORDINATOR if that is set, and otherwise at `default()`.
+    """
     rank, size = _number(variables, rank_name), _number(variables, size_name)
     if rank >= size:
         raise ValueError(f"it is {rank}, and {size_name} is only {size}")
@@ -180,10 +229,11 @@ def _cluster(
 
 
 def _port_of(job: str) -> int:
+    """Derives a port from a job's id, so that its workers agree on one without talking."""
     return _PORTS[zlib.crc32(job.encode(errors="replace")) % len(_PORTS)]
 
 
-def _join(host: str, port: int) -> str:
+def _host_and_port(host: str, port: int) -> str:
     return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 

@@ -1,4 +1,4 @@
-"""What a worker can know of its host's GPUs before it has met the other workers."""
+"""What a worker can know of its host's GPUs before the rendezvous."""
 
 import contextlib
 import ctypes
@@ -14,8 +14,9 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 # With any of these, Slurm gives each task its own GPUs.
 _SLURM_BINDINGS = ("SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_NTASKS_PER_GPU")
 _SLURM_RESOURCE_BINDINGS = ("SLURM_TRES_PER_TASK", "SLURM_TRES_BIND")
-# In the order of `read_launcher_variables`: a launcher's sign, the local rank, and the local size.
-_LAUNCHERS = (
+# For each cluster manager, in the order of `read_manager_variables`: the variable that identifies
+# it, and those with the worker's rank on its host and the number of workers there.
+_MANAGERS = (
     ("COLLECTIVE_RANK", "", ""),
     ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -24,13 +25,15 @@ _LAUNCHERS = (
 
 
 class _LocalPlace(NamedTuple):
+    """A worker's rank among those on its host, and their number."""
+
     rank: int
     size: int
-    sign: str  # A variable that the workers have, and their launcher has not.
+    sign: str  # A variable that the workers have, and the process that started them has not.
 
 
 def count_driver_gpus() -> int:
-    """The GPUs that NVIDIA's driver shows this process. It starts the driver."""
+    """Counts the GPUs that NVIDIA's driver shows this process. Doing so starts the driver."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -41,15 +44,15 @@ def count_driver_gpus() -> int:
 
 
 def may_share_gpus() -> bool:
-    """Whether the launcher says that this host has other workers."""
+    """Whether `run`, TF_CONFIG or a cluster manager says that this host has other workers."""
     return bool(_share_from_run() or _local_place(os.environ))
 
 
 def expected_share(count: int) -> list[int] | None:
-    """This worker's CUDA ordinals among the `count` that it sees.
+    """Returns the CUDA ordinals that this worker should take, of the `count` that it sees.
 
-    None unless the host's other workers are known to see the same GPUs, because dividing GPUs that
-    are already a worker's own would leave some idle.
+    Returns None unless the host's other workers are known to see the same GPUs, because dividing
+    GPUs that are already a worker's own would leave some idle.
     """
     if share := _share_from_run():
         return share if max(share) < count else None
@@ -60,19 +63,20 @@ def expected_share(count: int) -> list[int] | None:
 
 
 def show_all_gpus() -> None:
-    """Undoes the share that `run` has put in CUDA_VISIBLE_DEVICES."""
+    """Widens CUDA_VISIBLE_DEVICES from the share that `run` gave this worker to all the host's."""
     own, everyones = _gpus_from_run()
     if everyones and os.environ.get(_VISIBLE) == own:
         os.environ[_VISIBLE] = everyones
 
 
 def _gpus_from_run() -> tuple[str, str]:
+    """Returns the lists of GPUs that `run` gave to this worker and to all on the host, or ""."""
     own, _, everyones = os.environ.get("COLLECTIVE_HOST_GPUS", "").partition(" of ")
     return own, everyones
 
 
 def _share_from_run() -> list[int] | None:
-    """The ordinals that `run` meant for this worker, after `show_all_gpus`."""
+    """Returns the ordinals that `run` meant for this worker, if `show_all_gpus` has added more."""
     own, everyones = _gpus_from_run()
     if own == everyones or os.environ.get(_VISIBLE) != everyones:
         return None
@@ -80,8 +84,8 @@ def _share_from_run() -> list[int] | None:
 
 
 def _local_place(variables: Mapping[str, str]) -> _LocalPlace | None:
-    """None for a worker that is alone on its host, or whose launcher does not say."""
-    # Variables that make no sense are for `find_cluster` to report, and not for some earlier op.
+    """Returns the worker's place on its host, or None if it is alone there or nothing says."""
+    # This can run in the program's first op. Bad variables are left for `find_cluster` to report.
     with contextlib.suppress(ValueError, LookupError):
         place = _read_local_place(variables)
         return place if place.size > 1 and 0 <= place.rank < place.size else None
@@ -89,11 +93,12 @@ def _local_place(variables: Mapping[str, str]) -> _LocalPlace | None:
 
 
 def _read_local_place(variables: Mapping[str, str]) -> _LocalPlace:
+    """Reads the place from TF_CONFIG or a cluster manager. Raises if it is missing or invalid."""
     if cluster := parse_tf_config(variables.get("TF_CONFIG", "")):
         hosts = [address.rpartition(":")[0] for address in cluster.addresses]
         own = hosts[cluster.rank]
         return _LocalPlace(hosts[: cluster.rank].count(own), hosts.count(own), "TF_CONFIG")
-    for sign, rank, size in _LAUNCHERS:
+    for sign, rank, size in _MANAGERS:
         if sign in variables:
             return _LocalPlace(int(variables[rank]), int(variables[size]), sign)
     # "4(x2),3" means four tasks on each of two nodes, and three on the last.
@@ -104,19 +109,21 @@ def _read_local_place(variables: Mapping[str, str]) -> _LocalPlace:
 
 
 def _all_see_the_same(place: _LocalPlace, count: int) -> bool:
+    """Whether every worker on this host is known to see the same `count` GPUs as this one."""
     if place.sign == "SLURM_LOCALID":
         bound = any(name in os.environ for name in _SLURM_BINDINGS) or any(
             "gpu" in os.environ.get(name, "") for name in _SLURM_RESOURCE_BINDINGS
         )
         sees_all = _VISIBLE not in os.environ or os.environ.get("SLURM_GPUS_ON_NODE") == str(count)
         return sees_all and not bound
-    return _VISIBLE not in os.environ or os.environ[_VISIBLE] == _visible_to_launcher(place.sign)
+    return _VISIBLE not in os.environ or os.environ[_VISIBLE] == _visible_to_ancestor(place.sign)
 
 
-def _visible_to_launcher(sign: str) -> str | None:
-    """CUDA_VISIBLE_DEVICES of the nearest ancestor that is no part of a worker.
+def _visible_to_ancestor(sign: str) -> str | None:
+    """Returns CUDA_VISIBLE_DEVICES of the nearest ancestor process without the variable `sign`.
 
-    All workers inherit that value. Any other was set on the way, perhaps for each worker.
+    That process started the workers, so all inherit its value. A different value was set on the
+    way, perhaps by a wrapper script that gives each worker its own GPUs.
     """
     process = os.getppid()
     with contextlib.suppress(OSError):

@@ -1,7 +1,6 @@
 """Reads the TF_CONFIG environment variable."""
 
 import json
-from typing import Any
 
 from collective_strategy.cluster.description import Cluster
 
@@ -10,7 +9,7 @@ _EXAMPLE = '{"cluster": {"worker": ["a:1234", "b:1234"]}, "task": {"type": "work
 
 
 def parse_tf_config(text: str) -> Cluster | None:
-    """None if it says nothing."""
+    """Returns the cluster that `text` describes, or None if it is blank or `{}`."""
     text = text.strip().removeprefix("\ufeff").strip()
     try:
         config = json.loads(text or "{}", object_pairs_hook=_without_repeats)
@@ -29,8 +28,9 @@ def parse_tf_config(text: str) -> Cluster | None:
     return Cluster.from_tasks(jobs, task.get("type"), task.get("index"), "TF_CONFIG")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Builds a JSON object, refusing a key with two values, where `json` would keep the last."""
+    found: dict[str, object] = {}
     for key, value in pairs:
         if found.setdefault(key.strip(), value) != value:
             raise ValueError(f"TF_CONFIG is not valid: it gives {key!r} two different values.")
