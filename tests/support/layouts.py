@@ -1,36 +1,30 @@
 """Runs test bodies under a CollectiveStrategy, on workers x devices. "2x1gpu" is on GPUs."""
 
-import atexit
 import contextlib
 import functools
 import importlib
-import itertools
 import pathlib
 import tempfile
 
 import numpy as np
-from absl.testing import parameterized
 
+from collective_strategy.testing._combinations import named_product
+from collective_strategy.testing._layouts import Layout, split_cpu
 from tests.support import gpus
-from tests.support.processes import Workers
+from tests.support.processes import DEADLINE, POOL, Workers
 
 ALL = ("1x1", "1x2", "2x1", "3x1", "2x2")
 SEVERAL = ("1x2", "2x1", "2x2")
 ON_GPUS = ("1x2gpu", "2x1gpu", "2x2gpu")
 MAX_DEVICES = 3
 
-_pools = {}
 _bodies = {}
 _folders = []
 
 
 def combinations(**options):
     """One named test for each combination of the options' values."""
-    cases = [dict(zip(options, each, strict=True)) for each in itertools.product(*options.values())]
-    return parameterized.named_parameters(
-        {"testcase_name": "".join(f"_{getattr(v, '__name__', v)}" for v in case.values()), **case}
-        for case in cases
-    )
+    return named_product(options)
 
 
 def on_each_worker(layouts=SEVERAL + ON_GPUS, **options):
@@ -63,52 +57,30 @@ def run(layout, body, *args, **env):
 @contextlib.contextmanager
 def running(layout, body, *args, **env):
     """Yields a function that waits for the results. Meanwhile another number of workers can run."""
-    count, devices = map(int, layout.removesuffix("gpu").split("x"))
-    gpus_each = max(devices, 1) if layout.endswith("gpu") else 0
-    key = count, gpus_each, *env.items()
-    if key not in _pools:
+    layout = Layout.parse(layout)
+
+    def start():
         forked = all(name.startswith(("COLLECTIVE_", "SIMULATOR_", "TF_NUM_")) for name in env)
-        if gpus_each:
-            simulated = any(name.startswith("SIMULATOR_") for name in env)
-            env = {**gpus.environment(count * gpus_each, simulated), **env}
-        _pools[key] = Workers(count, env, forked, share_gpus=gpus_each > 0)
+        simulated = any(name.startswith("SIMULATOR_") for name in env)
+        count = layout.workers * layout.gpus_each
+        shown = gpus.environment(count, simulated) if count else {}
+        return Workers(layout.workers, {**shown, **env}, forked, share_gpus=layout.on_gpus)
 
-    def finish():
-        results = _pools[key].collect()
-        assert all(results), f"a worker died:\n{_pools[key].output()[-3000:]}"
-        return [result for (result,) in results]
-
-    try:
-        _pools[key].start(_in_worker, "GPU" if gpus_each else "CPU", devices, body, args)
-        yield finish
-    finally:
-        if not _pools[key].idle:
-            _pools.pop(key).close()
-
-
-@atexit.register
-def _close_pools():
-    for pool in _pools.values():
-        pool.close()
+    # Every worker has MAX_DEVICES CPUs, so layouts that differ only in those share their workers.
+    with POOL.workers((layout.workers, layout.gpus_each, *env.items()), start) as workers:
+        workers.start(_in_worker, layout, body, args)
+        yield lambda: workers.results(DEADLINE)
 
 
 @functools.cache
 def _make_cpus():
-    import tensorflow as tf
-
     gpus.avoid_gpu_code()
-    tf.config.set_logical_device_configuration(
-        tf.config.list_physical_devices("CPU")[0],
-        [tf.config.LogicalDeviceConfiguration()] * MAX_DEVICES,
-    )
+    split_cpu(MAX_DEVICES)
 
 
-def _in_worker(kind, devices, body, args):
-    from collective_strategy import CollectiveStrategy
-
+def _in_worker(layout, body, args):
     _make_cpus()
-    strategy = CollectiveStrategy([f"{kind}:{i}" for i in range(devices)]) if devices else None
-    return (body(strategy, *args),)
+    return body(layout.make_strategy(), *args)
 
 
 def scratch_folder():
