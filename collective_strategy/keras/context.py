@@ -8,12 +8,18 @@ from collective_strategy.distribute.replica import CollectiveReplicaContext
 
 
 def is_collective(strategy: tf.distribute.Strategy | None) -> bool:
-    """Whether it is ours and this thread sees several replicas. With one, Keras is right as is."""
+    """Returns whether the strategy is ours and this thread sees several replicas.
+
+    With one replica, Keras is right as it is.
+    """
     return isinstance(strategy, GroupStrategy) and strategy.num_replicas_in_sync > 1
 
 
 def has_replicas(strategy: tf.distribute.Strategy | None) -> bool:
-    """Like `is_collective`, but also true while this thread is alone."""
+    """Returns whether the strategy is ours and has several replicas.
+
+    Unlike `is_collective`, it stays true while this thread runs a call without the other workers.
+    """
     return isinstance(strategy, GroupStrategy) and strategy.group.launchers[0].size > 1
 
 

@@ -1,4 +1,4 @@
-"""Where a call of `fit`, `evaluate`, `predict` or one of their `_on_batch` forms comes in."""
+"""Receives each call of `fit`, `evaluate`, `predict` or one of their `_on_batch` forms."""
 
 import inspect
 from typing import cast

@@ -1,16 +1,21 @@
-"""Hooks into tf_keras, whose `fit` runs each replica's step as it is written."""
+"""Patches tf_keras, whose `fit` runs each replica's step as it is written."""
 
-from typing import Any
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
 from collective_strategy.compat.patching import Original
+from collective_strategy.cross_device.values import Nest, Nested
 from collective_strategy.keras.context import is_collective
 
+_Output: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor | None
 
-def combine_outputs(original: Original, values: Any, strategy: Any, reduction: str) -> Any:
-    """It would join the predictions of this worker's replicas only."""
+
+def combine_outputs(
+    original: Original, values: Nest, strategy: tf.distribute.Strategy, reduction: str
+) -> Nest:
+    """Makes `predict` concatenate the outputs of all replicas, not only of this worker's."""
     if reduction != "concat" or not is_collective(strategy):
         return original(values, strategy, reduction)
     values = strategy.run(lambda own: keras.tree.map_structure(_gather_rows, own), (values,))
@@ -19,8 +24,10 @@ def combine_outputs(original: Original, values: Any, strategy: Any, reduction: s
     )
 
 
-def _gather_rows(own: Any) -> Any:
-    def gather(tensor: Any) -> Any:
+def _gather_rows(own: _Output) -> _Output:
+    """Concatenates all replicas' rows of a dense, ragged or sparse output. A scalar is one row."""
+
+    def gather(tensor: Nested) -> Nested:
         return tf.distribute.get_replica_context().all_gather(tensor, 0)
 
     if isinstance(own, tf.RaggedTensor):

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -24,6 +23,7 @@ from collective_strategy.partition.rows import Rows
 from collective_strategy.partition.summands import Gradient, Summands
 
 _Apply = Callable[[list[Gradient]], None]
+_GradsAndVars = Iterable[tuple[Gradient, keras.Variable | tf.Variable]]
 
 
 def reduce_first(
@@ -32,6 +32,7 @@ def reduce_first(
     grads: Iterable[Gradient],
     trainable_variables: Iterable[keras.Variable] | None = None,
 ) -> None:
+    """Makes an optimizer's `apply` sum the replicas' gradients before it does anything else."""
     context, grads = tf.distribute.get_replica_context(), list(grads)
     # An inner optimizer gets them reduced.
     if not isinstance(context, CollectiveReplicaContext) or updates_agree():
@@ -54,12 +55,18 @@ def reduce_first(
         return apply(grads)
 
 
-def skip_second_reduction(original: Original, optimizer: Any, grads_and_vars: Any) -> Any:
+def skip_second_reduction(
+    original: Original, optimizer: keras.Optimizer, grads_and_vars: _GradsAndVars
+) -> _GradsAndVars:
+    """Turns off Keras's own all-reduce for gradients that `reduce_first` has already summed."""
     return grads_and_vars if updates_agree() else original(optimizer, grads_and_vars)
 
 
-def reduce_legacy(original: Original, grads_and_vars: Any) -> Any:
-    """tf_keras takes this path only for the strategy's options on gradients."""
+def reduce_legacy(original: Original, grads_and_vars: _GradsAndVars) -> _GradsAndVars:
+    """Makes tf_keras's all-reduce of gradients follow the strategy's options on gradients.
+
+    If none is set, tf_keras reduces them itself.
+    """
     context = replica_context()
     if not context or context.strategy.extended.gradient_codec.is_plain:
         return original(grads_and_vars)
@@ -68,6 +75,7 @@ def reduce_legacy(original: Original, grads_and_vars: Any) -> Any:
 
 
 def _made_whole(grads: list[Gradient]) -> list[Gradient]:
+    """Marks the gradients of a partitioned step as needed whole, so that they are summed here."""
     tensors = [each for each in tf.nest.flatten(grads, True) if tf.is_symbolic_tensor(each)]
     whole = dict(zip(map(id, tensors), partition.MAKE_WHOLE(tensors, tensors), strict=True))
     return tf.nest.map_structure(
@@ -76,6 +84,7 @@ def _made_whole(grads: list[Gradient]) -> list[Gradient]:
 
 
 def _reduced_by(codec: GradientCodec, grads: list[Gradient]) -> list[Gradient]:
+    """Has the partitioner sum a step's gradients through `codec`, when it builds each replica."""
     if codec.makes_dense:
         grads = [None if each is None else tf.convert_to_tensor(each) for each in grads]
     summands = Summands(grads)
@@ -109,7 +118,10 @@ def _reduced_by(codec: GradientCodec, grads: list[Gradient]) -> list[Gradient]:
 
 
 def _apply_later(apply: _Apply, grads: list[Gradient], variables: list[keras.Variable]) -> None:
-    """A sharded table's update has no form on one device, so each replica traces all of `apply`."""
+    """Puts `apply` off until the step is partitioned, when each replica traces all of it.
+
+    A step is first traced as for one device, where a sharded table's update has no form.
+    """
     summands = Summands(grads)
 
     def trace(rows: Rows, tensors: list[tf.Tensor], layouts: Sequence[Layout]) -> list[tf.Tensor]:
@@ -128,7 +140,11 @@ def _apply_later(apply: _Apply, grads: list[Gradient], variables: list[keras.Var
 def _apply_own_terms(
     apply: _Apply, grads: list[Gradient], variables: list[keras.Variable], share: float | tf.Tensor
 ) -> None:
-    """In a replica, whose gradients are its terms of a sum. It has this `share` of the batch."""
+    """Sums this replica's gradients with those of the others, and applies the sums.
+
+    `share` is the fraction of the batch that this replica has. The gradients of sharded tables are
+    not summed here: they go to the rows' owners during `apply`.
+    """
     context = tf.distribute.get_replica_context()
     with table_updates.applying(context, grads, variables) as of_tables:
         grads = [of_tables.get(index, grad) for index, grad in enumerate(grads)]
@@ -141,10 +157,10 @@ def _apply_own_terms(
 def _reduce(
     grads: list[Gradient], share: float | tf.Tensor, kept: Collection[int] = ()
 ) -> list[Gradient]:
-    """Returns the sums of the replicas' gradients, but for those whose places are `kept`."""
+    """Returns the sums of the replicas' gradients. Those at the indices in `kept` stay local."""
     context = tf.distribute.get_replica_context()
     codec = context.strategy.extended.gradient_codec
-    if codec.adasum:  # It takes the mean over each replica's own rows.
+    if codec.adasum:  # Adasum takes each replica's mean over its own rows.
         grads = [
             grad
             if grad is None or index in kept

@@ -6,20 +6,32 @@ import posixpath
 import time
 import uuid
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeAlias
 
+import keras
 import tensorflow as tf
 
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding import serving
 from collective_strategy.embedding.transfer import transferring
 from collective_strategy.keras.tables.table_layers import tables_of
 
 gfile = tf.io.gfile
+_Path: TypeAlias = str | os.PathLike[str]
 
 
 def export(
-    strategy: Any, model: Any, base: Any, assets_extra: Mapping[Any, Any] | None, **arguments: Any
+    strategy: GroupStrategy,
+    model: keras.Model,
+    base: _Path,
+    assets_extra: Mapping[str, _Path] | None,
+    **arguments: object,
 ) -> str | None:
+    """Has rank 0 export the model under `base`, and returns the new folder there, else None.
+
+    For a model with sharded tables, all workers must call it, and send rank 0 their rows.
+    """
+
     def write() -> str:
         return _write(model, os.fsdecode(base), _checked(assets_extra or {}), arguments)
 
@@ -29,7 +41,8 @@ def export(
         return serving.write_with_peers(transfer, 0, write)
 
 
-def _checked(assets: Mapping[Any, Any]) -> dict[str, str]:
+def _checked(assets: Mapping[str, _Path]) -> dict[str, str]:
+    """Returns the extra assets with plain paths, having checked each name and source file."""
     checked = {}
     for name, source in assets.items():
         name, source = posixpath.normpath(os.fsdecode(name)), os.fsdecode(source)
@@ -41,8 +54,13 @@ def _checked(assets: Mapping[Any, Any]) -> dict[str, str]:
     return checked
 
 
-def _write(model: Any, base: str, assets: dict[str, str], arguments: dict[str, Any]) -> str:
-    """A server that watches `base` takes any numbered folder for a finished version."""
+def _write(
+    model: keras.Model, base: str, assets: dict[str, str], arguments: dict[str, object]
+) -> str:
+    """Exports into a temporary folder, and renames that to the next version number.
+
+    A server that watches `base` takes any numbered folder for a finished version.
+    """
     staging = posixpath.join(base, f"temp-{uuid.uuid4().hex}")
     try:
         model.export(staging, **{"verbose": False, **arguments})

@@ -8,7 +8,9 @@ import functools
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
+
+import keras
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.embedding import serving
@@ -16,12 +18,18 @@ from collective_strategy.embedding.transfer import transferring
 from collective_strategy.keras.context import any_strategy_of
 from collective_strategy.keras.tables.table_layers import tables_of
 
+_Path: TypeAlias = str | os.PathLike[str]
 _STAGING = ".saving-"
 
 
 def save_atomically(
-    original: Original, model: Any, filepath: Any, *args: Any, **kwargs: Any
-) -> Any:
+    original: Original, model: keras.Model, filepath: _Path, *args: object, **kwargs: object
+) -> object:
+    """Makes Keras's ways of saving write through a temporary folder.
+
+    For a model with sharded tables, the first worker to name each path writes it, and the others
+    send their rows. Keras may also pass an open file as `filepath`, which is not staged.
+    """
     write = functools.partial(_through_staging, original, model, filepath, *args, **kwargs)
     tables = tables_of(model)
     if not tables or serving.is_served():
@@ -38,8 +46,9 @@ def save_atomically(
 
 
 def _through_staging(
-    original: Original, model: Any, filepath: Any, *args: Any, **kwargs: Any
-) -> Any:
+    original: Original, model: keras.Model, filepath: _Path, *args: object, **kwargs: object
+) -> object:
+    """Saves into a temporary folder beside `filepath`, and then moves each file into place."""
     if not (any_strategy_of(model) and is_local(filepath)):
         return original(model, filepath, *args, **kwargs)
     target = Path(os.path.realpath(filepath))
@@ -63,5 +72,6 @@ def _is_staging(folder: Path) -> bool:
     return folder.name.startswith(_STAGING)
 
 
-def is_local(path: Any) -> bool:
+def is_local(path: object) -> bool:
+    """Returns whether this is a path in the local file system, and not a URL or an open file."""
     return isinstance(path, str | os.PathLike) and "://" not in os.fsdecode(path)

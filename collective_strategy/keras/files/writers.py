@@ -5,7 +5,7 @@ different callbacks: often only the chief has those that write files.
 """
 
 import os
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 
@@ -14,6 +14,7 @@ from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.keras.context import strategy_of
 from collective_strategy.keras.fit import sync_points
+from collective_strategy.keras.fit.progress import Logs
 from collective_strategy.keras.tables.table_layers import is_sharded
 
 _SAVERS = keras.callbacks.ModelCheckpoint, keras.callbacks.BackupAndRestore
@@ -31,8 +32,10 @@ def _group_of(model: keras.Model | None) -> Group | None:
     return strategy.group if strategy and strategy.num_workers > 1 else None
 
 
-def silence_progress_bar(original: Original, callback: Any, model: Any) -> None:
-    """All workers have the same logs, so only rank 0 shows them."""
+def silence_progress_bar(
+    original: Original, callback: keras.callbacks.ProgbarLogger, model: keras.Model
+) -> None:
+    """Turns Keras's progress bar off on all workers but rank 0, as they have the same logs."""
     original(callback, model)
     if _group_of(model) and model.distribute_strategy.rank != 0:
         set_params = callback.set_params
@@ -42,15 +45,18 @@ def silence_progress_bar(original: Original, callback: Any, model: Any) -> None:
 
 def assign_writers(
     original: Original,
-    callback_list: Any,
-    callbacks: Any = None,
+    callback_list: keras.callbacks.CallbackList,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     add_history: bool = False,
     add_progbar: bool = False,
-    model: Any = None,
-    **params: Any,
+    model: keras.Model | None = None,
+    **params: object,
 ) -> None:
-    """Of the workers that name a path, only the first keeps its callback. Saving a sharded model
-    takes them all."""
+    """Makes a CallbackList drop each callback whose path a worker of lower rank also names.
+
+    With a sharded model, all workers keep the callbacks that save it, as each has only its own
+    rows.
+    """
     if group := _group_of(model):
         given = keras.tree.flatten(callbacks) if callbacks else []
         targets = [_target(callback) for callback in given]
@@ -59,7 +65,7 @@ def assign_writers(
         _require_on_all(savers, everyone)
         for callback, target in zip(given, targets, strict=True):
             namers = [rank for rank, theirs in enumerate(everyone) if target and target in theirs]
-            if isinstance(callback, savers) or namers[:1] in ([], [model.distribute_strategy.rank]):
+            if isinstance(callback, savers) or namers[:1] in ([], [group.worker]):
                 callbacks.append(callback)
             if len(namers) == len(everyone):  # The next callback may read the file.
                 callbacks.append(_WaitForWriter())
@@ -67,6 +73,7 @@ def assign_writers(
 
 
 def _require_on_all(kinds: tuple[type, ...], targets: list[list[str | None]]) -> None:
+    """Raises a ValueError unless all workers have equally many callbacks of each of `kinds`."""
     for kind in kinds:
         counts = [sum(str(each).startswith(kind.__name__) for each in own) for own in targets]
         if len(set(counts)) > 1:
@@ -77,7 +84,8 @@ def _require_on_all(kinds: tuple[type, ...], targets: list[list[str | None]]) ->
             )
 
 
-def _target(callback: Any) -> str | None:
+def _target(callback: keras.callbacks.Callback) -> str | None:
+    """Returns the callback's kind and the path that it writes, or None for any other callback."""
     for kind, attribute in _PATHS.items():
         if isinstance(callback, kind):
             path = os.fsdecode(getattr(callback, attribute))
@@ -86,7 +94,9 @@ def _target(callback: Any) -> str | None:
 
 
 class _WaitForWriter(keras.callbacks.Callback):
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    """Holds every worker at the end of an epoch until the callback before it has written."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         sync_points.SyncPoint(self.model.distribute_strategy.group, "on_epoch_end").wait_for_all(
             None
         )

@@ -5,21 +5,25 @@ from collections.abc import Iterable
 import keras
 import tensorflow as tf
 
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.variables import LikePlainVariable, adopt_variable
 from collective_strategy.embedding import ShardedTable
 from collective_strategy.keras.context import has_replicas
 
 
 def optimizers_of(model: keras.Model) -> list[keras.Optimizer]:
-    """With those of a custom `train_step`, such as a GAN's two."""
+    """Returns the model's optimizers, with those of a custom `train_step`, such as a GAN's two."""
     found = (each for each in vars(model).values() if isinstance(each, keras.Optimizer))
     return list({id(each): each for each in found}.values())
 
 
 def adopt(
-    strategy: tf.distribute.Strategy, owners: Iterable[keras.Layer | keras.Metric | keras.Optimizer]
+    strategy: GroupStrategy, owners: Iterable[keras.Layer | keras.Metric | keras.Optimizer]
 ) -> list[tf.Variable]:
-    """Returns the variables that it adopted. They take rank 0's values when next compared."""
+    """Mirrors the owners' variables that are not yet the strategy's, and returns the new ones.
+
+    They take rank 0's values when they are next compared.
+    """
     adopted = []
     for owner in owners:
         for variable in owner.variables:
@@ -34,13 +38,14 @@ def adopt(
     return adopted
 
 
-def adopt_model(strategy: tf.distribute.Strategy, model: keras.Model) -> None:
+def adopt_model(strategy: GroupStrategy, model: keras.Model) -> None:
+    """Adopts a model with its optimizers and metrics, and drops traces of the old variables."""
     if adopt(strategy, [model, *optimizers_of(model), *model.metrics]):
         model.train_function = model.test_function = model.predict_function = None
 
 
-def strategy_of_parts(model: keras.Model) -> tf.distribute.Strategy | None:
-    """For a model made outside any scope: the strategy of its layers or its optimizer, if any."""
+def strategy_of_parts(model: keras.Model) -> GroupStrategy | None:
+    """Returns the strategy of the layers or optimizer of a model made outside any scope, if any."""
     values = (each._value for each in model.variables)
     found = [each.distribute_strategy for each in values if isinstance(each, LikePlainVariable)]
     found += [each._distribution_strategy for each in optimizers_of(model)]

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.keras.context import strategy_of
 from collective_strategy.keras.fit import adoption, differences, mismatches, sync_points
 from collective_strategy.keras.fit.state import ModelState
@@ -22,7 +23,9 @@ _FUNCTIONS = {"train": "train_function", "test": "test_function", "predict": "pr
 # It names no device, but a tf.function that is called under it gets a trace of its own.
 _ALONE_MARKER = "/task:0"
 
-strategies: "weakref.WeakSet[tf.distribute.Strategy]" = weakref.WeakSet()  # With several replicas.
+# The live strategies that have several replicas.
+strategies: "weakref.WeakSet[GroupStrategy]" = weakref.WeakSet()
+# The model whose `predict` this thread is in.
 predicting: contextvars.ContextVar[keras.Model | None] = contextvars.ContextVar(
     "predict", default=None
 )
@@ -38,7 +41,7 @@ def prepared(
     """Runs the block, which is Keras's method `name`, with all workers or else alone.
 
     Args:
-        arguments: Returns those of the call, by name.
+        arguments: Returns the call's arguments, by name.
         is_validation: Whether `fit` makes the call, and so has prepared for it.
     """
     strategy = strategy_of(model)
@@ -76,6 +79,7 @@ def _together(model: keras.Model, name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _alone(model: keras.Model, name: str) -> Iterator[None]:
+    """Runs the block on this worker only, for a call that the others' callbacks do not make."""
     if is_sharded(model):
         raise ValueError(
             f"A callback on rank {model.distribute_strategy.rank} called `{name}`, but not all "

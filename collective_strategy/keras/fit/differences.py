@@ -15,7 +15,7 @@ from collective_strategy.errors import disagreement
 from collective_strategy.keras.fit.adoption import optimizers_of
 
 _Setting = tuple[str, object]  # What it is, and its value.
-# Keras numbers its names and objects, and rank 0's seeds count.
+# Config keys that are not compared. Keras numbers names and objects, and rank 0's seeds are used.
 _MAY_DIFFER = {"name", "seed", "shared_object_id", "value", "vocabulary", "build_config"}
 _first_rates: "weakref.WeakKeyDictionary[keras.Optimizer, float]" = weakref.WeakKeyDictionary()
 
@@ -27,14 +27,20 @@ def note_learning_rate(
     *args: object,
     **kwargs: object,
 ) -> None:
-    """The rate goes into a variable, which at once takes rank 0's value."""
+    """Makes an optimizer's constructor record the rate that this worker gave it.
+
+    Keras puts the rate in a variable, which at once takes rank 0's value and so hides a difference.
+    """
     original(optimizer, learning_rate, *args, **kwargs)
     if isinstance(learning_rate, numbers.Real):
         _first_rates[optimizer] = float(learning_rate)
 
 
 def require_same_setup(model: keras.Model, is_training: bool) -> None:
-    """Compares what is neither in a variable nor always in the traced step."""
+    """Raises if the workers' vocabularies, optimizers or `trainable` flags differ.
+
+    These are neither in a variable nor always in the traced step, so no other check sees them.
+    """
     settings = list(_vocabularies(model))
     if is_training:
         for optimizer in optimizers_of(model):
@@ -45,6 +51,7 @@ def require_same_setup(model: keras.Model, is_training: bool) -> None:
 
 
 def require_same_layers(model: keras.Model) -> None:
+    """Raises if the types or the arguments of the workers' layers differ."""
     layers = list(model._flatten_layers(include_self=False))
     settings: list[_Setting] = []
     for layer in layers:
@@ -75,6 +82,7 @@ def _optimizer_settings(optimizer: keras.Optimizer) -> Iterator[_Setting]:
 
 
 def _flattened(config: object, owner: str) -> Iterator[_Setting]:
+    """Yields each plain value in a Keras config that must be the same on all workers."""
     for path, value in keras.tree.flatten_with_path(config):
         is_plain = value is None or isinstance(value, str | int | float)
         if is_plain and _MAY_DIFFER.isdisjoint(path) and "layers" not in path:
@@ -82,6 +90,7 @@ def _flattened(config: object, owner: str) -> Iterator[_Setting]:
 
 
 def _require_same(model: keras.Model, settings: list[_Setting]) -> None:
+    """Compares all workers' settings with rank 0's, and raises for the first that differs."""
     group = model.distribute_strategy.group
     first, *others = from_each_worker(group, settings, "the model's settings")
     for rank, theirs in enumerate(others, 1):

@@ -52,5 +52,6 @@ def explained(group: Group, name: str, arguments: Mapping[str, object]) -> Itera
 
 
 def _shown(value: object) -> str:
+    """Returns an argument as text to compare. Of data, it says only that it was given."""
     is_listing = isinstance(value, list) and all(isinstance(each, int) for each in value)
     return str(value) if value is None or is_listing or isinstance(value, numbers.Real) else "given"

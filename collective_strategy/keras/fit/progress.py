@@ -1,4 +1,4 @@
-"""The state of one call of `fit`, and the listeners that follow it."""
+"""Holds the state of one call of `fit`, and the listeners that follow it."""
 
 import contextlib
 import contextvars
@@ -19,15 +19,15 @@ _current: contextvars.ContextVar["Fit | None"] = contextvars.ContextVar("fit", d
 
 
 class Fit:
-    """How far one call of `fit` has got.
+    """Tracks how far one call of `fit` has got.
 
     Attributes:
         group: The replicas that train, as the calling thread sees them.
         epochs: Keras's iterator over the training data, once it has made it.
-        callbacks: Its own list, and not that of a call which one of them makes.
-        epoch: The one in progress, from 0.
-        steps: How many of that epoch are done.
-        logs: Those of the last of these steps.
+        callbacks: The list of this `fit`, not that of an `evaluate` or `predict` within it.
+        epoch: The epoch in progress, from 0.
+        steps: How many steps of that epoch are done.
+        logs: The logs of the last of these steps.
         is_resuming: Whether it began in the middle of this epoch, and has made no step yet.
         cleanup: Undoes what listeners have set up, as the call ends.
     """
@@ -74,7 +74,7 @@ class Fit:
     def before_event(
         self, event: str, callbacks: keras.callbacks.CallbackList, *args: object, **kwargs: object
     ) -> None:
-        """Follows the place in training. The other arguments are those of the event."""
+        """Updates the place in training from an event and its arguments, and tells listeners."""
         given = dict(zip(("batch", "logs"), args, strict=False)) | kwargs
         index, logs = (
             cast(int, given.get("epoch", given.get("batch"))),
@@ -99,17 +99,17 @@ class FitListener:
         self.fit = fit
 
     def before_event(self, event: str) -> None:
-        """Called before the callbacks get an event, such as "on_epoch_begin"."""
+        """Runs before the callbacks get an event, such as "on_epoch_begin"."""
 
     def after_event(self, event: str) -> None:
-        """Called when they have had it, and the workers have agreed on what follows."""
+        """Runs when the callbacks have had it, and the workers have agreed on what follows."""
 
     def flags(self) -> list[str]:
         """Returns what to tell all workers at the end of a step or an epoch."""
         return []
 
     def act_on(self, flags_by_rank: Sequence[Sequence[str]]) -> None:
-        """Called on all workers at once, with what each has told."""
+        """Runs on all workers at once, with what `flags` returned on each."""
 
     def after_fit(self) -> None:
-        """Called once `fit` has returned and cleaned up."""
+        """Runs once `fit` has returned and cleaned up."""

@@ -21,14 +21,14 @@ _states: "weakref.WeakKeyDictionary[keras.Model, ModelState]" = weakref.WeakKeyD
 
 
 class ModelState:
-    """What this worker knows of one model's copies.
+    """Tracks whether this worker's copy of a model may differ from the others'.
 
     Attributes:
         also_used: Variables that the steps use and that Keras may not know of.
         is_doubted: Whether all variables are to be compared before the next step.
         wants_to_sync: Whether this worker has news for the others, such as a wish to stop.
-        must_sync: Whether any had, so that all sync after the step in progress.
-        has_run_batch_callbacks: Since the last step.
+        must_sync: Whether any worker had news, so that all sync after the step in progress.
+        has_run_batch_callbacks: Whether a callback has handled a batch event since the last step.
         times_reseeded: How often rank 0 has called `tf.random.set_seed` between steps.
     """
 
@@ -45,6 +45,7 @@ class ModelState:
 
     @staticmethod
     def of(model: keras.Model) -> "ModelState":
+        """Returns the model's state, which is new if the model or its strategy is."""
         state = _states.get(model)
         if state is None or state._extended is not model.distribute_strategy.extended:
             state = _states[model] = ModelState(model)
@@ -52,6 +53,7 @@ class ModelState:
 
     @contextlib.contextmanager
     def watching_functions(self) -> Iterator[None]:
+        """Treats a variable as written before every step, once the block traces a write to it."""
         outer, self._written_by_functions = self._written_by_functions, set()
         self._writes_seen = self._extended.write_count
         try:
@@ -60,6 +62,7 @@ class ModelState:
             self._written_by_functions = outer
 
     def note(self) -> bytes:
+        """Returns what to tell the other workers with the next batch. It is empty with no news."""
         generator = getattr(_tf.context.context(), "_rng", None)  # A new one with each seed.
         is_reseeded = generator is not self._generator and self._extended.group.worker == 0
         self._generator, is_one_of_several = generator, self._extended.group.num_workers > 1
@@ -67,7 +70,7 @@ class ModelState:
         return json.dumps([is_reseeded, *news]).encode() if is_reseeded or any(news) else b""
 
     def _written(self) -> list[int]:
-        """The variables that may have been written to since the last step."""
+        """Returns the indices of the variables that may have been written since the last step."""
         suspects = self.also_used.values() if self.has_run_batch_callbacks else ()
         settings, self.has_run_batch_callbacks = set(map(id, filter(_is_setting, suspects))), False
         always, seen = self._written_by_functions, self._writes_seen
@@ -95,7 +98,10 @@ class ModelState:
         self._writes_seen = self._extended.write_count
 
     def compare(self, only: set[int] | None = None, quietly: bool = False) -> None:
-        """All workers must call it. Rank 0's values win."""
+        """Compares the workers' variables, or those at the indices in `only`, and keeps rank 0's.
+
+        All workers must call it.
+        """
         chosen = [each for i, each in enumerate(self._variables()) if only is None or i in only]
         changed = set(map(id, drift.reconcile(self._extended.group, chosen, quietly)))
         self.is_doubted &= only is not None
@@ -106,6 +112,7 @@ class ModelState:
                 layer.finalize_state()
 
     def _variables(self) -> list[tf.Variable]:
+        """Returns the variables of the model, its optimizers and its steps, each once."""
         owners = [self._model, *optimizers_of(self._model)]
         values = [each._value for owner in owners for each in owner.variables]
         found = {id(each): each for each in values if each is not None} | self.also_used
@@ -113,6 +120,9 @@ class ModelState:
 
 
 def _is_setting(variable: tf.Variable) -> bool:
-    """Such as a loss weight from outside the scope. Nothing notes a write to it."""
+    """Returns whether it is a small variable from outside the scope, such as a loss weight.
+
+    Nothing records a write to such a variable, so it is compared whenever a callback has run.
+    """
     is_small = (variable.shape.num_elements() or 0) <= _MOST_IN_A_SETTING
     return is_small and not isinstance(variable, LikePlainVariable)

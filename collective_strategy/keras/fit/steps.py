@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -10,9 +11,9 @@ from keras.src.backend.tensorflow.trainer import concat
 
 from collective_strategy import partition
 from collective_strategy.compat.patching import Original
+from collective_strategy.cross_device.values import Nest
 from collective_strategy.cross_device.workers import from_first_worker
 from collective_strategy.distribute.input.global_batch import GlobalBatch, read_batch
-from collective_strategy.distribute.input.staging import Nest
 from collective_strategy.distribute.variables import SyncOnReadVariable
 from collective_strategy.keras.context import any_strategy_of, has_replicas, strategy_of
 from collective_strategy.keras.fit import differences
@@ -25,12 +26,17 @@ _Step = Callable[[Nest], Nest]
 
 
 def bars_xla(original: Original, model: keras.Model) -> bool:
-    """Keras asks this when `jit_compile` is set."""
+    """Keeps Keras from refusing `jit_compile` because our strategy has several replicas."""
     return not any_strategy_of(model) and original(model)
 
 
-def make_function(original: Original, model: keras.Model, step: _Step) -> _Step:
-    """For training and evaluating. The function takes an iterator."""
+def make_function(
+    original: Original, model: keras.Model, step: _Step
+) -> Callable[[Iterator[Nest]], Nest]:
+    """Replaces Keras's train or test function by one that partitions `step` over the replicas.
+
+    Like Keras's, the function takes an iterator and returns the logs of its last step.
+    """
     if not has_replicas(model.distribute_strategy):
         return original(model, step)
     run = _Runner(model, step)
@@ -48,14 +54,18 @@ def make_function(original: Original, model: keras.Model, step: _Step) -> _Step:
 
 
 def make_predict_function(original: Original, model: keras.Model, force: bool = False) -> None:
-    """The function takes a list of batches."""
+    """Replaces Keras's predict function by one that partitions `predict_step` over the replicas.
+
+    Like Keras's, the function takes a list of batches.
+    """
     is_due = force or model.predict_function is None
     original(model, force)
     if not (is_due and has_replicas(model.distribute_strategy)):
         return
     run, by_keras = _Runner(model, model.predict_step), model.predict_function
 
-    def function(batches: list[Nest]) -> Nest:
+    # Either all are a `GlobalBatch` already, or all are as the dataset gave them.
+    def function(batches: list[Any]) -> Nest:
         if not strategy_of(model):
             return by_keras(batches)
         is_read = isinstance(batches[0], GlobalBatch)
@@ -68,6 +78,7 @@ def make_predict_function(original: Original, model: keras.Model, force: bool = 
 
 
 def batches_of(model: keras.Model, source: Iterable[Nest]) -> Iterator[GlobalBatch]:
+    """Yields the global batches of `source`, each with the workers' notes on the model's state."""
     group, state = model.distribute_strategy.group, ModelState.of(model)
     iterator = iter(source)
     while batch := read_batch(group, iterator, state.note()):
@@ -100,13 +111,13 @@ class _Runner:
             try:
                 outputs = self._function(batch)
             except StepsDifferError:
-                differences.require_same_layers(self._model)  # That is easier to act on.
+                differences.require_same_layers(self._model)  # Its error names the layer.
                 raise
             state.also_used.update(self._function.variables)
             return outputs
 
     def _run_eagerly(self, state: ModelState, batch: GlobalBatch) -> Nest:
-        """With no graph to partition, each worker computes all, and rank 0's results count."""
+        """Runs the whole batch on each worker, for lack of a graph, and keeps rank 0's results."""
         warn_once(
             "With run_eagerly, every worker computes the whole batch. The result is right, but no "
             "faster than on one device."

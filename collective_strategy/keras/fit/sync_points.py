@@ -44,13 +44,13 @@ _FLAG_READ_AFTER = {
     "on_predict_batch_end": "stop_predicting",
 }
 _STOP_FLAGS = tuple(_FLAG_READ_AFTER.values())
-_PAUSES = (*_FLAG_READ_AFTER, "on_epoch_end")  # Where the state is whole, and could be saved.
+_PAUSES = (*_FLAG_READ_AFTER, "on_epoch_end")  # Events at which a backup could be made.
 _HARMLESS = keras.callbacks.History, keras.callbacks.ProgbarLogger
 _DONE = "done"
 
 
 class SyncPoint(NamedTuple):
-    """The workers of `group`, after their callbacks have had `event`."""
+    """Has the workers of `group` wait for each other after their callbacks have had `event`."""
 
     group: Group
     event: str
@@ -63,7 +63,7 @@ class SyncPoint(NamedTuple):
                 return [theirs for _, theirs in answers]
 
     def do_all(self, action: str, details: object) -> bool:
-        """Comes early, and returns whether every worker has come with the same plan."""
+        """Comes to the point early, and returns whether all workers came for the same action."""
         answers = from_each_worker(self.group, (action, details), _PLACES[self.event])
         return all(each == answers[0] for each in answers)
 
@@ -111,7 +111,11 @@ def run_event(
 def _call_then_agree(
     event: str, callbacks: _Callbacks, call: Callable[[], None], listeners: Sequence[FitListener]
 ) -> None:
-    """Also keeps every worker here until all files have been written."""
+    """Runs the callbacks through `call`, and then agrees with the other workers on the flags.
+
+    That also keeps every worker here until all files have been written. A batch event skips the
+    agreement, unless some worker has a callback for it or has asked to sync.
+    """
     model = callbacks._model
     strategy = strategy_of(model)
     if not strategy or strategy.num_workers == 1:
@@ -141,13 +145,14 @@ def _call_then_agree(
 
 @contextlib.contextmanager
 def _expecting(point: SyncPoint | None) -> Iterator[None]:
+    """Names the sync point that a Keras call or a read of a metric in the block comes to early."""
     ask = (lambda name: point.do_all("read", name)) if point else None
     with setting(_next, point), setting(read_is_shared, ask):
         yield
 
 
 def _handled_events(callbacks: _Callbacks) -> list[str]:
-    """Returns those for which a callback has code of its own."""
+    """Returns the events for which a callback has code of its own."""
     own = [each for each in callbacks.callbacks if type(each) not in _HARMLESS]
 
     def is_overridden(name: str) -> bool:
@@ -168,7 +173,10 @@ def _flags(model: keras.Model, listeners: Sequence[FitListener]) -> list[str]:
 
 
 def _hold_flag(callbacks: _Callbacks, state: ModelState, event: str) -> None:
-    """Keeps a wish to stop from outside the callbacks, as from a signal handler, for a sync."""
+    """Holds back a stop flag that was set outside the callbacks, as by a signal handler.
+
+    This worker must not stop alone, so it asks for a sync point and raises the flag there.
+    """
     flag = _FLAG_READ_AFTER.get(event)
     if flag and getattr(callbacks._model, flag, False):
         setattr(callbacks._model, flag, False)
@@ -178,6 +186,7 @@ def _hold_flag(callbacks: _Callbacks, state: ModelState, event: str) -> None:
 def _act_on(
     model: keras.Model, listeners: Sequence[FitListener], flags_by_rank: list[list[str]]
 ) -> None:
+    """Sets each stop flag that any worker has raised, and gives all flags to the listeners."""
     for flag in set().union(*flags_by_rank).intersection(_STOP_FLAGS):
         setattr(model, flag, True)
     for listener in listeners:

@@ -1,12 +1,13 @@
-"""Hooks into `compile`, and into how `fit`, `evaluate` and `predict` get their input."""
+"""Patches `compile`, and how `fit`, `evaluate` and `predict` get their input."""
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.backend.tensorflow.trainer import TFEpochIterator
 from keras.src.trainers.data_adapters.array_data_adapter import can_convert_arrays
+from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 from collective_strategy.compat.patching import Original, is_patched
 from collective_strategy.cross_device.workers import from_each_worker
@@ -22,8 +23,13 @@ from collective_strategy.keras.fit import adoption, calls, steps
 from collective_strategy.keras.fit.progress import Fit
 
 
-def compile_in_scope(original: Original, model: Any, *args: Any, **kwargs: Any) -> None:
-    """A model that was built in the scope may be compiled outside it."""
+def compile_in_scope(
+    original: Original, model: keras.Model, *args: object, **kwargs: object
+) -> None:
+    """Makes `compile` run in the model's scope, and adopt the optimizer and metrics it is given.
+
+    A model that was built in the scope may then be compiled outside it.
+    """
     strategy = strategy_of(model)
     if not strategy:
         return original(model, *args, **kwargs)
@@ -35,15 +41,21 @@ def compile_in_scope(original: Original, model: Any, *args: Any, **kwargs: Any) 
         original(model, *args, **kwargs)
 
 
-def _scope(strategy: Any) -> Any:
+def _scope(strategy: GroupStrategy) -> contextlib.AbstractContextManager[object]:
+    """Returns the strategy's scope, or a context that does nothing if the caller is in it."""
     return (
         contextlib.nullcontext() if tf.distribute.get_strategy() is strategy else strategy.scope()
     )
 
 
-def build_optimizer(original: Original, model: Any, *args: Any, **kwargs: Any) -> None:
-    """Keras would build from the mean of a first batch, which fails on uneven or string batches
-    and loses a generator's rows. The first step builds instead, as it does on one device."""
+def build_optimizer(
+    original: Original, model: keras.Model, *args: object, **kwargs: object
+) -> None:
+    """Replaces Keras's build before the first step by one of the optimizer alone.
+
+    Keras would build from the mean of a first batch, which fails on uneven or string batches and
+    loses a generator's rows. The first step builds the model instead, as it does on one device.
+    """
     if not any_strategy_of(model):
         return original(model, *args, **kwargs)
     if fit := Fit.of(model):
@@ -55,16 +67,18 @@ def build_optimizer(original: Original, model: Any, *args: Any, **kwargs: Any) -
 
 
 class _AdapterOfLength:
-    def __init__(self, adapter: Any, num_batches: int | None) -> None:
+    """Wraps a data adapter to report the number of batches that the workers agreed on."""
+
+    def __init__(self, adapter: DataAdapter, num_batches: int | None) -> None:
         self._adapter = adapter
         self.num_batches = num_batches
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._adapter, name)
 
 
 class _GlobalBatches:
-    """For `predict`, which takes the batches from the iterator itself."""
+    """Wraps a dataset to yield global batches, for `predict`, which reads the iterator itself."""
 
     def __init__(self, model: keras.Model, dataset: tf.distribute.DistributedDataset) -> None:
         self._model, self._dataset = model, dataset
@@ -74,7 +88,10 @@ class _GlobalBatches:
 
 
 def _shared_unless_told(x: object) -> object:
-    """Sharding by file makes other batches than one device's, so it is done only on request."""
+    """Has a dataset with no sharding policy of its own split by rows, not by files.
+
+    Sharding by file makes other batches than one device's, so it is done only on request.
+    """
     if isinstance(x, tf.data.Dataset) and sharding.policy_of(x) == sharding.Policy.AUTO:
         return sharding.with_policy(x, sharding.Policy.DATA)
     return x
@@ -83,13 +100,22 @@ def _shared_unless_told(x: object) -> object:
 def _place_for_input(
     strategy: tf.distribute.Strategy | None, x: object
 ) -> contextlib.AbstractContextManager[None]:
-    """Keras would make tensors of whole arrays on the first GPU, and tf.data fetch them back."""
+    """Returns a context that keeps input arrays on the host.
+
+    Keras would make tensors of whole arrays on the first GPU, and tf.data would fetch them back.
+    """
     is_ours = isinstance(strategy, GroupStrategy)
     return tf.device(HOST) if is_ours and can_convert_arrays(x) else contextlib.nullcontext()
 
 
-def agree_on_epoch_length(original: Original, epochs: Any, *args: Any, **kwargs: Any) -> None:
-    """Keras would count this worker's batches. They are rank 0's, or run until all have ended."""
+def agree_on_epoch_length(
+    original: Original, epochs: TFEpochIterator, *args: object, **kwargs: object
+) -> None:
+    """Makes Keras's epoch iterator count the same number of batches on all workers.
+
+    Keras would count this worker's. If the workers share their batches, rank 0's count is used.
+    Otherwise an epoch runs until the data of all has ended.
+    """
     if is_collective(kwargs.get("distribute_strategy")):
         kwargs["x"] = _shared_unless_told(kwargs["x"])
     with _place_for_input(kwargs.get("distribute_strategy"), kwargs.get("x")):

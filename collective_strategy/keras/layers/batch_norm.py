@@ -1,4 +1,4 @@
-"""Plain BatchNormalization: each replica normalises with the moments of its own rows.
+"""Has plain BatchNormalization normalise each replica's rows with their own moments.
 
 The moving statistics are the whole batch's. In a partitioned step they travel with the gradients.
 """
@@ -27,6 +27,7 @@ def normalize(
     training: bool | None = None,
     mask: tf.Tensor | None = None,
 ) -> tf.Tensor:
+    """Makes training use each replica's own moments, but keep the whole batch's statistics."""
     if not (training and layer.trainable):
         return original(layer, inputs, training, mask)
     if partition.strategy_in_step() and mask is None and _is_plain(layer, inputs):
@@ -40,7 +41,7 @@ def normalize(
 def moments_without_nan(
     original: Original, layer: _Layer, inputs: tf.Tensor, mask: tf.Tensor | None
 ) -> tuple[tf.Tensor, ...]:
-    """In `strategy.run`, a replica may have no rows."""
+    """Makes the moments zero instead of NaN for a replica that has no rows in `strategy.run`."""
     moments = original(layer, inputs, mask)
     if not replica_context():
         return moments
@@ -48,7 +49,10 @@ def moments_without_nan(
 
 
 def _is_plain(layer: _Layer, inputs: tf.Tensor) -> bool:
-    """Any other kind is partitioned like all layers, and so gives one device's result."""
+    """Returns whether this is a traced call of an ordinary layer that averages over the rows.
+
+    Any other kind is partitioned like all layers, and so gives one device's result.
+    """
     is_special = layer.synchronized or getattr(layer, "renorm", False)
     has_own_moments = type(layer)._moments is not _Layer._moments
     is_traced = tf.is_symbolic_tensor(inputs)
@@ -56,6 +60,7 @@ def _is_plain(layer: _Layer, inputs: tf.Tensor) -> bool:
 
 
 def _normalize_own_rows(layer: _Layer, inputs: tf.Tensor) -> tf.Tensor:
+    """Does the work of the layer's `call` in a partitioned step, with per-replica moments."""
     dtype = tf.float64 if inputs.dtype == tf.float64 else tf.float32
     inputs, within_row = tf.cast(inputs, dtype), [each for each in layer._reduction_axes if each]
 
@@ -88,6 +93,7 @@ def _normalize_own_rows(layer: _Layer, inputs: tf.Tensor) -> tf.Tensor:
 
 
 def _layout_of_rows(fact: Fact) -> Layout:
+    """Returns the value's layout if it is split by rows, and otherwise `WHOLE`."""
     return fact.layout if isinstance(fact.layout, Split) and fact.layout.axis == 0 else WHOLE
 
 
@@ -102,7 +108,7 @@ def _trace_replica_mean(_: Rows, inputs: list[tf.Tensor], __: Sequence[Layout]) 
 
 
 def _gradient_of_replica_mean(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
-    """The op is its own transpose."""
+    """Applies the same op to the upstream gradient, since it is its own transpose."""
     return [*_REPLICA_MEAN([tf.convert_to_tensor(upstream), op.inputs[1]], op.outputs), None]
 
 
@@ -114,6 +120,7 @@ def _plan_moment_sums(facts: list[Fact]) -> _Plan:
 def _trace_moment_sums(
     rows: Rows, inputs: list[tf.Tensor], layouts: Sequence[Layout]
 ) -> list[tf.Tensor]:
+    """Returns this replica's terms of the batch's mean and mean square, by channel."""
     # All rows are equal, and all other axes but the channels' have length 1.
     shape = inputs[0].shape
     channels = next((axis for axis in range(1, shape.rank) if shape[axis] != 1), 1)
@@ -133,7 +140,7 @@ _MOMENT_SUMS = partition.Deferred("a batch's moments", _plan_moment_sums, _trace
 
 
 def _average_statistics(context: CollectiveReplicaContext, layer: _Layer, rows: tf.Tensor) -> None:
-    """In `strategy.run`: turns each replica's update of the moving statistics into the batch's."""
+    """Turns each replica's update of the moving statistics into the batch's, in `strategy.run`."""
     rows = tf.cast(rows, tf.float64)
     own = [tf.stop_gradient(tf.cast(v.value, tf.float64)) for v in layer.non_trainable_weights]
     own.append(own[0] ** 2)  # The moving mean comes first.

@@ -1,5 +1,8 @@
-"""Spares a gather for Keras's own parts that work on each row alone, through sparse tensors or
-computed indices. Without these hooks the result would be the same."""
+"""Tells the partitioner which of Keras's own parts work on each row alone.
+
+It cannot see that through sparse tensors or computed indices, and would gather the batch. Without
+these patches the result would be the same.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ import tensorflow as tf
 
 from collective_strategy import partition
 from collective_strategy.compat.patching import Original
-from collective_strategy.distribute.input.staging import Nest
+from collective_strategy.cross_device.values import Nest, Nested
 
 
 def ctc_loss(
@@ -19,6 +22,7 @@ def ctc_loss(
     output_length: Nest,
     mask_index: int = 0,
 ) -> tf.Tensor:
+    """Makes the CTC loss run on each replica's own rows."""
     inputs = [target, output, target_length, output_length]
     like = tf.TensorSpec(
         [None], "float64" if getattr(output, "dtype", "") == "float64" else "float32"
@@ -27,23 +31,30 @@ def ctc_loss(
 
 
 def vectorize_text(original: Original, layer: keras.Layer, inputs: Nest) -> Nest:
+    """Makes TextVectorization run on each replica's own rows, unless it calls a user's function."""
     if callable(layer._standardize) or callable(layer._split):  # They could do anything.
         return original(layer, inputs)
     return call_layer(original, layer, inputs)
 
 
 def equalize_locally(original: Original, layer: keras.Layer, images: tf.Tensor) -> tf.Tensor:
+    """Makes adaptive histogram equalization of a batch run on each replica's own images."""
     is_batch = len(images.shape) == 4
     return call_layer(original, layer, images) if is_batch else original(layer, images)
 
 
 def call_layer(original: Original, layer: keras.Layer, inputs: Nest) -> Nest:
+    """Makes a layer's method run on each replica's own rows."""
     return _on_own_rows(type(layer).__name__, lambda own: original(layer, own), inputs)
 
 
 def _on_own_rows(
-    name: str, function: Callable[[Nest], Nest], inputs: Nest, like: Nest = None
+    name: str, function: Callable[[Nested], Nest], inputs: Nested, like: tf.TensorSpec | None = None
 ) -> Nest:
+    """Calls `function`, marked as working row by row if this is a partitioned step.
+
+    `like` is the spec of its result. Without one, the function is traced to find it.
+    """
     leaves = tf.nest.flatten(inputs)
     have_rows = all(tf.is_symbolic_tensor(each) and each.shape.rank for each in leaves)
     if not (partition.strategy_in_step() and have_rows):

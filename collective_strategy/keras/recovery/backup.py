@@ -33,7 +33,7 @@ class Backups(FitListener):
     """Resumes a `fit` from the latest backup that any worker has.
 
     Attributes:
-        note: On its way to or from a weights file.
+        note: The note that is about to be written to a weights file, or was read from one.
         is_in_backup: Whether the weights file that is open is a backup's.
     """
 
@@ -55,7 +55,7 @@ class Backups(FitListener):
             self._resumed_rate = None
 
     def _share(self) -> None:
-        """Whoever restored the latest backup gives it to all, so they need no shared disk."""
+        """Gives all workers the latest backup that any restored, so they need no shared disk."""
         fit, own, callbacks = self.fit, self.note, backup_callbacks(self.fit)
         if not own and any(tf.io.gfile.exists(each._weights_path) for each in callbacks):
             own = notes.note_for_epoch(fit.model._initial_epoch or 0)

@@ -1,4 +1,4 @@
-"""The note that a backup carries: the place in training, and the state that is in no weight."""
+"""Makes and applies a backup's note: the place in training, and the state that is in no weight."""
 
 from typing import TypedDict
 
@@ -14,7 +14,7 @@ _MONITOR_STATE = ("best", "wait", "cooldown_counter")
 
 
 class Note(TypedDict):
-    """Stored as JSON."""
+    """Holds what a backup needs besides the weights. It is stored as JSON."""
 
     format: int
     epoch: int

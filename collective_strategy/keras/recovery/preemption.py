@@ -16,7 +16,7 @@ _UNFIT_TO_SAVE = "swapped weights"  # SwapEMAWeights has put the averages in the
 
 
 def backup_callbacks(fit: Fit) -> list[keras.callbacks.BackupAndRestore]:
-    """Returns those that this worker has kept."""
+    """Returns the BackupAndRestore callbacks that this worker has kept."""
     kind = keras.callbacks.BackupAndRestore
     return [each for each in fit.callbacks.callbacks if isinstance(each, kind)]
 
@@ -47,6 +47,7 @@ class Preemption(FitListener):
         return [_TERMINATED] * self._is_terminated + [_UNFIT_TO_SAVE] * is_swapped
 
     def act_on(self, flags_by_rank: Sequence[Sequence[str]]) -> None:
+        """Makes a backup and exits if any worker got SIGTERM, once the weights are fit to save."""
         terminated = [rank for rank, flags in enumerate(flags_by_rank) if _TERMINATED in flags]
         if not terminated or any(_UNFIT_TO_SAVE in flags for flags in flags_by_rank):
             return

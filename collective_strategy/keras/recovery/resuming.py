@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any
+
+import tensorflow as tf
+from keras.src.backend.tensorflow.trainer import TFEpochIterator
 
 from collective_strategy.cluster import settings
 
 
-def skip_to(epochs: Any, epochs_done: int, steps_done: int) -> None:
-    """`epochs` is Keras's iterator over them, which has not been used yet."""
+def skip_to(epochs: TFEpochIterator, epochs_done: int, steps_done: int) -> None:
+    """Moves Keras's epoch iterator, which has not been used yet, past what has been trained on."""
     if not settings.replays_input():
         skip_steps(epochs, steps_done, reading=False)
         return
@@ -23,9 +25,12 @@ def skip_to(epochs: Any, epochs_done: int, steps_done: int) -> None:
     skip_steps(epochs, steps_done, reading=True)
 
 
-def _replay_epoch(epochs: Any) -> None:
-    """A shuffle depends on how many passes began before it, so beginning each is enough. With
-    `steps_per_epoch`, one pass runs through all epochs, and has to be read."""
+def _replay_epoch(epochs: TFEpochIterator) -> None:
+    """Advances the input by one epoch, reading as little as it can.
+
+    A shuffle depends on how many passes began before it, so beginning each is enough. With
+    `steps_per_epoch`, one pass runs through all epochs, and has to be read.
+    """
     with epochs.catch_stop_iteration():
         for first, last, batches in epochs:
             if epochs.steps_per_epoch or first == 0:
@@ -36,8 +41,10 @@ def _replay_epoch(epochs: Any) -> None:
                 return
 
 
-def skip_steps(epochs: Any, count: int, reading: bool) -> None:
-    def rest_of_epoch() -> Iterator[Any]:
+def skip_steps(epochs: TFEpochIterator, count: int, reading: bool) -> None:
+    """Makes the next epoch begin at step `count`. With `reading`, it drops the batches before."""
+
+    def rest_of_epoch() -> Iterator[tuple[int, int, tf.distribute.DistributedIterator]]:
         del epochs._enumerate_iterator  # Later epochs are whole.
         for first, last, batches in epochs._enumerate_iterator():
             if first >= count:
@@ -48,6 +55,6 @@ def skip_steps(epochs: Any, count: int, reading: bool) -> None:
     epochs._enumerate_iterator = rest_of_epoch
 
 
-def _drop(batches: Any, count: int) -> bool:
-    """Whether there was any batch."""
+def _drop(batches: tf.distribute.DistributedIterator, count: int) -> bool:
+    """Reads past up to `count` batches, and returns whether there was any."""
     return sum(bool(batches.get_next_as_optional().has_value()) for _ in range(count)) > 0

@@ -6,10 +6,12 @@ import tempfile
 from typing import Any
 
 import h5py
+import keras
 import tensorflow as tf
 
 from collective_strategy.embedding import serving
 from collective_strategy.embedding.transfer import transferring
+from collective_strategy.keras.recovery.notes import Note
 
 # Set on a weights file that holds no weights. Keras then fails on it where this package is absent,
 # instead of starting afresh and deleting the backup at the end.
@@ -18,8 +20,10 @@ _LARGEST_MARKER = 1 << 16
 
 
 class _Note(tf.train.experimental.PythonState):
-    def __init__(self, content: Any = None) -> None:
-        self.content = content
+    """Carries a backup's note, and the number of variables, in a checkpoint as JSON."""
+
+    def __init__(self, content: object = None) -> None:
+        self.content: Any = content  # Whatever JSON the checkpoint holds, once it is read.
 
     def serialize(self) -> str:
         return json.dumps(self.content)
@@ -28,16 +32,17 @@ class _Note(tf.train.experimental.PythonState):
         self.content = json.loads(string_value)
 
 
-def _checkpoint(model: Any, note: _Note) -> tf.train.Checkpoint:
+def _checkpoint(model: keras.Model, note: _Note) -> tf.train.Checkpoint:
     # TensorFlow does not find the layers that a Keras model keeps in a list or dict.
     return tf.train.Checkpoint(model=model, variables=_variables(model), progress=note)
 
 
-def _variables(model: Any) -> list[Any]:
+def _variables(model: keras.Model) -> list[keras.Variable]:
     return [*model.weights, *getattr(model.optimizer, "variables", ())]
 
 
-def save(callback: Any, note: Any) -> None:
+def save(callback: keras.callbacks.BackupAndRestore, note: Note) -> None:
+    """Writes the next checkpoint in the backup's folder. All workers must call it."""
     model, folder = callback.model, os.fsdecode(callback.backup_dir)
     with transferring(model.distribute_strategy, "making a backup") as transfer:
         checkpoint = _checkpoint(model, _Note({**note, "variables": len(_variables(model))}))
@@ -49,6 +54,7 @@ def save(callback: Any, note: Any) -> None:
 
 
 def _mark(path: str) -> None:
+    """Writes a weights file that holds only the mark that the weights are in a checkpoint."""
     with tempfile.NamedTemporaryFile() as local:
         with h5py.File(local.name, "w") as marker:
             marker.attrs[_ATTRIBUTE] = True
@@ -56,7 +62,8 @@ def _mark(path: str) -> None:
     tf.io.gfile.rename(f"{path}.partial", path, overwrite=True)
 
 
-def is_in_checkpoint(callback: Any) -> bool:
+def is_in_checkpoint(callback: keras.callbacks.BackupAndRestore) -> bool:
+    """Returns whether the callback's folder holds a backup that `save` made."""
     if not tf.io.gfile.exists(os.path.join(callback.backup_dir, "checkpoint")):
         return False
     if not tf.io.gfile.exists(callback._weights_path):  # Killed during the first backup.
@@ -67,8 +74,8 @@ def is_in_checkpoint(callback: Any) -> bool:
         return _ATTRIBUTE.encode() in file.read()
 
 
-def load(callback: Any) -> Any:
-    """Returns the note. It suits a model with no sharded table too."""
+def load(callback: keras.callbacks.BackupAndRestore) -> Note:
+    """Restores the latest checkpoint, and returns its note. The model need not be sharded."""
     model, note = callback.model, _Note()
     if not model.built:
         raise ValueError("A model must be built before `fit` can restore its backup.")

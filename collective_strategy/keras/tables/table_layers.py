@@ -2,13 +2,16 @@
 
 import functools
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from collective_strategy.compat.patching import Original
+from collective_strategy.cross_device.values import TensorLike
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding import penalties, scope
 from collective_strategy.embedding.creation import create_table
 from collective_strategy.embedding.lookups import look_up, table_of
@@ -20,19 +23,26 @@ from collective_strategy.embedding.table import (
     seen_as,
 )
 
-_sharded_layers: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+_Shape: TypeAlias = tuple[int, ...]
+_Initializer: TypeAlias = keras.Initializer | str
+_Assigned = TypeVar("_Assigned")
+
+# The Embedding layers that were made in an embedding scope, and that scope's strategy.
+_sharded_layers: "weakref.WeakKeyDictionary[keras.Layer, GroupStrategy]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def tables_of(model: Any) -> list[ShardedTable]:
-    """With those of its optimizer."""
+def tables_of(model: keras.Model) -> list[ShardedTable]:
+    """Returns the sharded tables of a model and of its optimizer, each once."""
     optimizer = getattr(model, "optimizer", None)
     variables = [*model.variables, *getattr(optimizer, "variables", ())]
     found = [table for each in variables if (table := table_of(each)) is not None]
     return list({id(table): table for table in found}.values())
 
 
-def is_sharded(model: Any) -> bool:
-    """Whether it has a sharded table, or will when it is built."""
+def is_sharded(model: keras.Model) -> bool:
+    """Returns whether the model has a sharded table, or will when it is built."""
     return any(each in _sharded_layers for each in model._flatten_layers()) or bool(
         tables_of(model)
     )
@@ -41,19 +51,21 @@ def is_sharded(model: Any) -> bool:
 class _Sharded(keras.Initializer):
     """Marks a variable as a table, also if Keras puts off making it."""
 
-    def __init__(self, initializer: Any, strategy: Any) -> None:
+    def __init__(self, initializer: _Initializer, strategy: GroupStrategy) -> None:
         self.initializer, self.strategy = keras.initializers.get(initializer), strategy
 
-    def __call__(self, shape: Any, dtype: Any = None) -> Any:
+    def __call__(self, shape: _Shape, dtype: str | None = None) -> tf.Tensor:
         return self.initializer(shape, dtype=dtype)
 
 
 class _Regularizer(keras.Regularizer):
-    def __init__(self, regularizer: Any, shape: Any) -> None:
+    """Wraps a regularizer so that its penalty is over the rows of all shards."""
+
+    def __init__(self, regularizer: keras.Regularizer | str, shape: _Shape) -> None:
         self._regularizer = keras.regularizers.get(regularizer)
         penalties.require_sum_over_rows(self._regularizer, shape)
 
-    def __call__(self, variable: Any) -> tf.Tensor:
+    def __call__(self, variable: keras.Variable) -> tf.Tensor:
         table = table_of(variable)
         return (
             self._regularizer(variable)
@@ -63,20 +75,28 @@ class _Regularizer(keras.Regularizer):
 
 
 class _Constraint(keras.constraints.Constraint):
-    def __init__(self, constraint: Any, shape: Any) -> None:
+    """Wraps a constraint so that it acts on one shard as it would on the whole table."""
+
+    def __init__(self, constraint: keras.constraints.Constraint | str, shape: _Shape) -> None:
         self._constrain = penalties.over_all_rows(keras.constraints.get(constraint), shape)
 
-    def __call__(self, variable: Any) -> tf.Tensor:
+    def __call__(self, variable: keras.Variable) -> tf.Tensor:
         return self._constrain(variable)
 
 
-def note_scope(original: Original, layer: Any, *args: Any, **kwargs: Any) -> None:
+def note_scope(
+    original: Original, layer: keras.layers.Embedding, *args: object, **kwargs: object
+) -> None:
+    """Makes an Embedding record that it was made in an embedding scope, as it is built later."""
     if strategy := scope.strategy_in_scope():
         _sharded_layers[layer] = strategy
     original(layer, *args, **kwargs)
 
 
-def add_table(original: Original, layer: Any, *args: Any, **kwargs: Any) -> Any:
+def add_table(
+    original: Original, layer: keras.layers.Embedding, *args: object, **kwargs: Any
+) -> keras.Variable:
+    """Makes an Embedding from an embedding scope mark its `embeddings` weight as a table."""
     strategy = _sharded_layers.get(layer)
     if not strategy or kwargs.get("name") != "embeddings":
         return original(layer, *args, **kwargs)
@@ -91,22 +111,26 @@ def add_table(original: Original, layer: Any, *args: Any, **kwargs: Any) -> Any:
 
 def add_slot(
     original: Original,
-    optimizer: Any,
-    reference_variable: Any,
-    name: Any = None,
-    initializer: Any = "zeros",
-) -> Any:
+    optimizer: keras.Optimizer,
+    reference_variable: keras.Variable,
+    name: str | None = None,
+    initializer: _Initializer = "zeros",
+) -> keras.Variable:
+    """Makes an optimizer shard each slot of a sharded table as the table is."""
     table = table_of(reference_variable)
     if table is not None:
         initializer = _Sharded(initializer, table.distribute_strategy)
     return original(optimizer, reference_variable, name, initializer)
 
 
-def initialize_table(original: Original, variable: Any, marked: Any) -> None:
+def initialize_table(
+    original: Original, variable: keras.Variable, marked: keras.Initializer
+) -> None:
+    """Makes a Keras variable hold a `ShardedTable` if its initializer is marked as `_Sharded`."""
     if not isinstance(marked, _Sharded):
         return original(variable, marked)
     shape, dtype, initializer = tuple(variable.shape), variable.dtype, marked.initializer
-    value: Any = functools.partial(initializer, shape, dtype=dtype)
+    value: Callable[[], tf.Tensor] | TensorLike = functools.partial(initializer, shape, dtype=dtype)
     if type(initializer) is keras.initializers.Constant and np.shape(initializer.value) == shape:
         value = initializer.value  # It may be a memory-mapped array.
     with scope.unsharded():
@@ -115,14 +139,14 @@ def initialize_table(original: Original, variable: Any, marked: Any) -> None:
         )
 
 
-def stay_mirrored(original: Original, *args: Any, **kwargs: Any) -> Any:
-    """Other layers may be built in an embedding scope too."""
+def stay_mirrored(original: Original, *args: object, **kwargs: object) -> object:
+    """Keeps other Keras variables mirrored, as other layers are built in embedding scopes too."""
     with scope.unsharded():
         return original(*args, **kwargs)
 
 
-def assign(original: Original, variable: Any, value: Any) -> Any:
-    """Keras would make a tensor of the whole value."""
+def assign(original: Original, variable: keras.Variable, value: _Assigned) -> _Assigned:
+    """Passes a value straight to a sharded table, where Keras would make a tensor of all of it."""
     table, source = table_of(variable), table_of(value)
     if table is None:
         return original(variable, value)
@@ -130,7 +154,13 @@ def assign(original: Original, variable: Any, value: Any) -> Any:
     return value
 
 
-def take(original: Original, x: Any, indices: Any, axis: int | None = None) -> Any:
+def take(
+    original: Original,
+    x: TensorLike | keras.Variable,
+    indices: TensorLike | tf.SparseTensor,
+    axis: int | None = None,
+) -> tf.Tensor:
+    """Makes `keras.ops.take` of a sharded table's rows fetch them from their owners."""
     table = table_of(x)
     if table is None or axis != 0:
         return original(x, indices, axis)
@@ -141,19 +171,22 @@ def take(original: Original, x: Any, indices: Any, axis: int | None = None) -> A
     return look_up(table, ids + rows * tf.cast((ids < 0) & (ids >= -rows), tf.int64))
 
 
-def keep_own_rows(original: Original, *args: Any, **kwargs: Any) -> Any:
-    """For EarlyStopping's copy of the best weights."""
+def keep_own_rows(original: Original, *args: object, **kwargs: object) -> object:
+    """Makes EarlyStopping copy only this worker's rows of a table, among the best weights."""
     with numpy_gives(Snapshot.of):
         return original(*args, **kwargs)
 
 
-def summarize_own_rows(original: Original, *args: Any, **kwargs: Any) -> Any:
-    """For TensorBoard's histograms, which one worker writes."""
+def summarize_own_rows(original: Original, *args: object, **kwargs: object) -> object:
+    """Makes TensorBoard's histograms, which one worker writes, show only its rows of a table."""
     with seen_as(ALL_OWN_ROWS):
         return original(*args, **kwargs)
 
 
-def refuse_projector(original: Original, callback: Any, model: Any) -> None:
+def refuse_projector(
+    original: Original, callback: keras.callbacks.TensorBoard, model: keras.Model
+) -> None:
+    """Makes TensorBoard raise a ValueError if asked to show the embeddings of a sharded model."""
     if callback.embeddings_freq and is_sharded(model):
         raise ValueError("TensorBoard's `embeddings_freq` does not work with sharded tables.")
     original(callback, model)

@@ -7,14 +7,16 @@ go to their owners last, where the optimizer's rule sees a few rows of the table
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
+from collective_strategy.cross_device.values import TensorLike, Value
+from collective_strategy.distribute.replica import CollectiveReplicaContext
 from collective_strategy.embedding import penalties, routing
 from collective_strategy.embedding.lookups import table_of
 from collective_strategy.embedding.table import (
@@ -24,13 +26,15 @@ from collective_strategy.embedding.table import (
     seen_as,
 )
 from collective_strategy.gradients.codec import merge_repeated_rows
-from collective_strategy.gradients.reduce import are_finite_everywhere
+from collective_strategy.gradients.reduce import Gradient, are_finite_everywhere
 from collective_strategy.keras.tables.row_sums import crosses_rows, watching_ops
 
+_Rule: TypeAlias = Callable[..., None]  # An optimizer class's `update_step`.
+_Index: TypeAlias = int | tf.Tensor
 _WINDOW_BYTES = 4 << 20
 
 
-def _rules(*names: str) -> set[Any]:
+def _rules(*names: str) -> set[_Rule]:
     return {getattr(keras.optimizers, name).update_step for name in names}
 
 
@@ -41,16 +45,22 @@ _WITH_SQUARES = _rules("Adam", "Adagrad", "RMSprop", "Nadam", "Ftrl")
 
 
 class Update:
-    """One call of `apply` on one replica."""
+    """Holds the state of one call of an optimizer's `apply` on one replica.
 
-    def __init__(self, context: Any) -> None:
+    Attributes:
+        ids: The row numbers of each table's gradient, by the table's `id`. None once it is dense.
+        delivered: The tables whose `ids` are rows of this replica's shard by now.
+        variables: Those whose gradients are being applied.
+    """
+
+    def __init__(self, context: CollectiveReplicaContext) -> None:
         self.context = context
-        self.ids: dict[int, Any] = {}  # By table; None once its gradient is dense.
-        self.delivered: set[int] = set()  # The tables whose `ids` are rows of the own shard by now.
-        self.variables: list[Any] = []  # Those of the gradients that are being applied.
+        self.ids: dict[int, tf.Tensor | None] = {}
+        self.delivered: set[int] = set()
+        self.variables: list[keras.Variable] = []
 
 
-_current: contextvars.ContextVar[Any] = contextvars.ContextVar("update", default=None)
+_current: contextvars.ContextVar[Update | None] = contextvars.ContextVar("update", default=None)
 # While an optimizer's rule runs: the sum of each id's rows, and the sum of their squares.
 _merged: contextvars.ContextVar[tuple[tf.Tensor, tf.Tensor] | None] = contextvars.ContextVar(
     "merged", default=None
@@ -58,8 +68,13 @@ _merged: contextvars.ContextVar[tuple[tf.Tensor, tf.Tensor] | None] = contextvar
 
 
 @contextlib.contextmanager
-def applying(context: Any, grads: list[Any], variables: Any) -> Iterator[dict[int, tf.Tensor]]:
-    """Yields what Keras is to take for each table's gradient, by its place in `grads`."""
+def applying(
+    context: CollectiveReplicaContext, grads: list[Gradient], variables: Sequence[keras.Variable]
+) -> Iterator[dict[int, tf.Tensor]]:
+    """Turns this module's patches on for one `apply`, if any of the variables is a table.
+
+    It yields what Keras is to take for each table's gradient, by its index in `grads`.
+    """
     if not _tables(variables):
         yield {}
         return
@@ -71,9 +86,17 @@ def applying(context: Any, grads: list[Any], variables: Any) -> Iterator[dict[in
         yield own
 
 
-def merge_where_due(original: Original, optimizer: Any, grads: Any, variables: Any) -> None:
-    """On one device, accumulation or a regularizer makes a gradient dense before it is clipped,
-    and a sparse lookup adds up its repeated rows."""
+def merge_where_due(
+    original: Original,
+    optimizer: keras.Optimizer,
+    grads: Sequence[Value],
+    variables: Sequence[keras.Variable],
+) -> None:
+    """Makes Keras add up a table's repeated gradient rows before clipping, if one device would.
+
+    On one device, accumulation or a regularizer makes a gradient dense before it is clipped, and a
+    sparse lookup adds up its repeated rows.
+    """
     if update := _current.get():
         grads, update.variables = list(grads), list(variables)
         for index, table in _tables(variables):
@@ -90,6 +113,8 @@ def merge_where_due(original: Original, optimizer: Any, grads: Any, variables: A
 
 
 def _dense_gradient(update: Update, table: ShardedTable, values: tf.Tensor) -> tf.Tensor:
+    """Returns the dense gradient of this replica's shard, including that of its regularizer."""
+    ids: tf.Tensor
     ids, update.ids[id(table)] = update.ids[id(table)], None
     own, from_penalty = tf.convert_to_tensor(table), 0
     if table.regularizer_in_loss:
@@ -101,8 +126,8 @@ def _dense_gradient(update: Update, table: ShardedTable, values: tf.Tensor) -> t
     return tf.math.unsorted_segment_sum(values, rows, own.shape[0]) + from_penalty
 
 
-def reset_accumulators(original: Original, optimizer: Any) -> None:
-    """Keras would make zeros of the whole table's shape."""
+def reset_accumulators(original: Original, optimizer: keras.Optimizer) -> None:
+    """Makes Keras reset accumulated gradients with zeros of a shard's shape, not of the table's."""
     if not _current.get():
         return original(optimizer)
     for accumulator in optimizer._accumulated_gradients:
@@ -110,11 +135,17 @@ def reset_accumulators(original: Original, optimizer: Any) -> None:
             accumulator.assign(tf.zeros_like(tf.convert_to_tensor(accumulator)))
 
 
-def clip_by_whole_norms(original: Original, optimizer: Any, grads: Any) -> Any:
-    """Keras clips each table's norm in its place, which shows by how much to scale the rows."""
+def clip_by_whole_norms(
+    original: Original, optimizer: keras.Optimizer, grads: Sequence[Value]
+) -> Sequence[Value]:
+    """Makes Keras clip a table's gradient by its norm over all replicas.
+
+    Keras is given that norm in place of the gradient. How much it shrinks the norm shows by how
+    much to scale the rows.
+    """
     update = _current.get()
     places = [index for index, _ in _tables(update.variables)] if update else []
-    if not (places and (optimizer.clipnorm or optimizer.global_clipnorm)):
+    if not (update and places and (optimizer.clipnorm or optimizer.global_clipnorm)):
         return original(optimizer, grads)
     squares = [tf.cast(tf.reduce_sum(tf.square(grads[index])), tf.float64) for index in places]
     norms = {
@@ -127,14 +158,20 @@ def clip_by_whole_norms(original: Original, optimizer: Any, grads: Any) -> Any:
     return clipped
 
 
-def finite_everywhere(original: Original, optimizer: Any, grads: Any) -> Any:
+def finite_everywhere(
+    original: Original, optimizer: keras.Optimizer, grads: Sequence[Gradient]
+) -> tf.Tensor:
+    """Makes loss scaling skip a step on all replicas if any has a gradient that is not finite."""
     finite, update = original(optimizer, grads), _current.get()
     if not update:
         return finite
     return are_finite_everywhere(update.context.group, finite)
 
 
-def decay_by_windows(original: Original, optimizer: Any, variables: Any) -> None:
+def decay_by_windows(
+    original: Original, optimizer: keras.Optimizer, variables: Sequence[keras.Variable]
+) -> None:
+    """Makes Keras apply weight decay to a table a few rows at a time."""
     if not _current.get() or optimizer.weight_decay is None:
         return original(optimizer, variables)
     original(optimizer, [each for each in variables if table_of(each) is None])
@@ -143,8 +180,13 @@ def decay_by_windows(original: Original, optimizer: Any, variables: Any) -> None
 
 
 def update_at_owners(
-    original: Original, optimizer: Any, distribution: Any, grads_and_vars: Any, learning_rate: Any
+    original: Original,
+    optimizer: keras.Optimizer,
+    distribution: tf.distribute.Strategy,
+    grads_and_vars: Sequence[tuple[Value, tf.Variable]],
+    learning_rate: TensorLike,
 ) -> None:
+    """Makes Keras's update step send each table's gradient to the rows' owners, who apply it."""
     update = _current.get()
     if not update:
         return original(optimizer, distribution, grads_and_vars, learning_rate)
@@ -156,8 +198,17 @@ def update_at_owners(
 
 
 def _update_table(
-    update: Update, optimizer: Any, table: ShardedTable, values: tf.Tensor, step: Callable[..., Any]
+    update: Update,
+    optimizer: keras.Optimizer,
+    table: ShardedTable,
+    values: tf.Tensor,
+    step: Callable[[Value], None],
 ) -> None:
+    """Delivers a table's gradient, and calls `step`, the optimizer's rule, on the own shard.
+
+    A rule that is known to work row by row sees only the touched rows, or a window at a time. Any
+    other sees the whole shard, and is refused if it combines rows.
+    """
     rule, ids = type(optimizer).update_step, update.ids[id(table)]
     # Scaling a whole gradient, as a global norm's clipping does, adds up its repeated rows.
     merged = optimizer.global_clipnorm or optimizer.loss_scale_factor
@@ -174,7 +225,7 @@ def _update_table(
         sent = [values, tf.square(values)] if rule in _WITH_SQUARES and not merged else [values]
         rows, received = _deliver(update, table, ids, sent, merge=True)
 
-        def step_on(places: tf.Tensor, count: Any) -> None:
+        def step_on(places: tf.Tensor, count: _Index) -> None:
             total, *squares = (tf.math.unsorted_segment_sum(x, places, count) for x in received)
             with setting(_merged, (total, squares[0]) if squares else None):
                 step(total)
@@ -190,19 +241,25 @@ def _update_table(
             )
 
 
-def square(original: Original, x: Any) -> Any:
+def square(original: Original, x: TensorLike) -> tf.Tensor:
     """Squares a merged gradient as one device would: each of its rows before they were added."""
     merged = _merged.get()
     return merged[1] if merged and x is merged[0] else original(x)
 
 
-def _leaves_other_rows_alone(optimizer: Any, rule: Any) -> bool:
+def _leaves_other_rows_alone(optimizer: keras.Optimizer, rule: _Rule) -> bool:
+    """Returns whether the rule changes only the rows that have a gradient."""
     return rule in _rules("Adagrad") or (rule in _rules("SGD") and not optimizer.momentum)
 
 
 def _refuse_sums_over_rows(
-    optimizer: Any, table: ShardedTable, kind: str, inputs: Any, _: Any
+    optimizer: keras.Optimizer,
+    table: ShardedTable,
+    kind: str,
+    inputs: Sequence[tf.Tensor],
+    _: object,
 ) -> None:
+    """Raises NotImplementedError for an op of an optimizer's rule that combines a table's rows."""
     if (crosses_rows(kind, inputs) or "MatMul" in kind) and inputs[
         0
     ].shape.rank == table.shape.rank:
@@ -212,7 +269,7 @@ def _refuse_sums_over_rows(
         )
 
 
-def _in_windows(table: ShardedTable, work: Callable[[Any, Any], Any]) -> None:
+def _in_windows(table: ShardedTable, work: Callable[[_Index, _Index], None]) -> None:
     """Calls `work(start, stop)` on stretches of the shard, so that what it allocates is small."""
     shape = table.own_shard().shape
     length, size = shape[0], max(1, _WINDOW_BYTES // (shape[1:].num_elements() * table.dtype.size))
@@ -231,7 +288,10 @@ def _in_windows(table: ShardedTable, work: Callable[[Any, Any], Any]) -> None:
     )
 
 
-def _deliver(update: Update, table: ShardedTable, ids: Any, values: Any, merge: bool) -> Any:
+def _deliver(
+    update: Update, table: ShardedTable, ids: tf.Tensor, values: list[tf.Tensor], merge: bool
+) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    """Sends gradient rows to their owners, unless that is done, and returns this replica's."""
     if id(table) in update.delivered:
         return ids, values
     return update.context.launch(
@@ -239,6 +299,7 @@ def _deliver(update: Update, table: ShardedTable, ids: Any, values: Any, merge: 
     )
 
 
-def _tables(variables: Any) -> list[tuple[int, ShardedTable]]:
+def _tables(variables: Iterable[keras.Variable | tf.Variable]) -> list[tuple[int, ShardedTable]]:
+    """Returns the sharded tables among the variables, each with its index."""
     found = enumerate(map(table_of, variables))
     return [(index, table) for index, table in found if table is not None]
