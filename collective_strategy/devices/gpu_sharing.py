@@ -1,4 +1,4 @@
-"""Divides a host's GPUs among its workers once they have met, and says where that went wrong."""
+"""Divides a host's GPUs among its workers after the rendezvous, and warns of any misuse."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def take_share(job: native.Job, wanted: bool) -> Gpus:
 
 
 def find_others_gpus(job: native.Job, own: Gpus) -> Gpus:
-    """Those of this process's GPUs on which only other workers compute. All must call it."""
+    """Returns this process's GPUs on which only other workers compute. All must call it."""
     everyone = _exchange_on_host(job, _identities(own))
     used = {identity for (identities,) in everyone.values() for identity in identities}
     gpus = gpu_visibility.gpus_before_narrowing()
@@ -49,6 +49,7 @@ def find_others_gpus(job: native.Job, own: Gpus) -> Gpus:
 
 
 def warn_if_visible(others: Gpus, remedy: str) -> None:
+    """Warns if TensorFlow can see, and so takes memory on, any of the other workers' GPUs."""
     visible = [gpu for gpu in tf.config.get_visible_devices("GPU") if gpu in others]
     if visible:
         warn_once(
@@ -59,7 +60,10 @@ def warn_if_visible(others: Gpus, remedy: str) -> None:
 
 
 def warn_if_idle(own: Gpus, others: Gpus) -> None:
-    """Checks a share that was taken on the launcher's word, before the workers had met."""
+    """Warns of GPUs that this worker gave up, and that no other uses.
+
+    That can happen to a share taken from the cluster manager's variables, before the rendezvous.
+    """
     idle = [gpu for gpu in gpu_visibility.gpus_before_narrowing() if gpu not in own + others]
     if idle and gpu_visibility.is_narrowed():
         warn_once(
@@ -69,7 +73,7 @@ def warn_if_idle(own: Gpus, others: Gpus) -> None:
 
 
 def missing_gpus_problem() -> str | None:
-    """Why TensorFlow has no GPU although the driver has some, or None if that is not so."""
+    """Says why TensorFlow has no GPU although the driver has some, or else returns None."""
     count = 0 if tf.config.list_physical_devices("GPU") else host_gpus.count_driver_gpus()
     if not count:
         return None
@@ -91,7 +95,7 @@ def warn_if_gpus_are_missing() -> None:
 
 
 def _exchange_on_host(job: native.Job, *lists: list[str]) -> dict[int, list[list[str]]]:
-    """The lists of each worker on this host, by rank."""
+    """Sends `lists` to all workers, and returns those of this host's workers by rank."""
     hosts, everyone = job._hosts, job.exchange(json.dumps(lists).encode())
     local = [rank for rank, host in enumerate(hosts) if host == hosts[job.rank]]
     return {rank: json.loads(everyone[rank]) for rank in local}
@@ -102,7 +106,7 @@ def _identities(gpus: Iterable[tf.config.PhysicalDevice]) -> list[str]:
 
 
 def _identity(gpu: tf.config.PhysicalDevice) -> str:
-    """The same text in every process of a host that sees this GPU."""
+    """Returns a name for the GPU that is the same in every process of its host."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     try:
         bus = native._bus_id(ordinal_of(gpu))

@@ -1,7 +1,7 @@
 """Hides other workers' GPUs from TensorFlow, at the last moment before it starts its devices.
 
 TensorFlow starts them for its first op of any kind, and takes nearly all the memory of each GPU
-that it sees. That may be long before this worker meets the others.
+that it sees. That may be long before this worker's rendezvous with the others.
 """
 
 import ctypes
@@ -22,6 +22,8 @@ Gpus: TypeAlias = list[tf.config.PhysicalDevice]
 
 @dataclasses.dataclass
 class _Plan:
+    """Records which GPUs are to be hidden when the devices start, and what has been done so far."""
+
     choose: Callable[[Gpus], Gpus] | None = None  # Picks those to keep among all of the host's.
     after_start: Callable[[], None] | None = None
     before_narrowing: Gpus | None = None
@@ -37,6 +39,7 @@ def have_devices_started() -> bool:
 
 
 def is_narrowed() -> bool:
+    """Whether this module has hidden any GPU from TensorFlow."""
     return _plan.before_narrowing is not None
 
 
@@ -47,11 +50,12 @@ def were_gpus_chosen() -> bool:
 
 
 def gpus_before_narrowing() -> Gpus:
+    """Returns the GPUs that TensorFlow would see, had this module hidden none."""
     return _plan.before_narrowing or tf.config.get_visible_devices("GPU")
 
 
 def narrow(kept: Gpus) -> None:
-    """Hides the other GPUs now. The devices must not have started."""
+    """Hides all GPUs but `kept`, now. The devices must not have started."""
     before = gpus_before_narrowing()
     if kept != before:
         tf.config.set_visible_devices(kept, "GPU")
@@ -99,10 +103,12 @@ def narrow_at_start(
 
 
 def cancel_narrowing() -> None:
+    """Drops the plan to hide GPUs. Those that are hidden already stay hidden."""
     _plan.choose = None
 
 
 def _follow_plan() -> None:
+    """Hides GPUs as planned, unless it is too late or the program has chosen its own."""
     with _lock:
         choose, _plan.choose = _plan.choose, None
         if choose and not have_devices_started() and not were_gpus_chosen():
@@ -115,12 +121,13 @@ def note_choice(
     devices: tf.config.PhysicalDevice | list[tf.config.PhysicalDevice],
     device_type: str | None = None,
 ) -> None:
-    """Notes the call, because a choice that hides nothing leaves no other trace."""
+    """Notes that the program chose its GPUs, as a choice that hides none leaves no other trace."""
     original(context, devices, device_type)
     _plan.were_gpus_chosen |= device_type in (None, "GPU")
 
 
 def start_devices(original: patching.Original, context: _tf.context.Context) -> None:
+    """Hides the GPUs just before TensorFlow starts its devices, and then calls `after_start`."""
     if context._initialized:  # Every eager op comes through here.
         return
     _follow_plan()
@@ -133,7 +140,7 @@ def start_devices(original: patching.Original, context: _tf.context.Context) -> 
 def list_logical_devices(
     original: patching.Original, context: _tf.context.Context, device_type: str | None = None
 ) -> list[tf.config.LogicalDevice]:
-    """A program that asks for the GPUs may be about to pick one by its local rank."""
+    """Keeps all GPUs visible to a program that lists them, which may pick one by local rank."""
     if device_type in (None, "GPU"):
         cancel_narrowing()
     return original(context, device_type)
@@ -157,11 +164,12 @@ def start_session(
 def list_local_devices(
     original: patching.Original, session_config: tf.compat.v1.ConfigProto | None = None
 ) -> list[object]:
+    """Hides the GPUs from `device_lib`, which knows nothing of tf.config."""
     return original(_narrowed(session_config or tf.compat.v1.ConfigProto()))
 
 
 def _narrowed(config: tf.compat.v1.ConfigProto) -> tf.compat.v1.ConfigProto:
-    """A copy that lists only the GPUs that are kept, unless `config` makes its own choice."""
+    """Returns a copy of `config` that lists only the kept GPUs, unless it makes its own choice."""
     options = config.gpu_options
     if options.visible_device_list or options.experimental.virtual_devices:
         return config
@@ -176,5 +184,5 @@ def _narrowed(config: tf.compat.v1.ConfigProto) -> tf.compat.v1.ConfigProto:
 
 
 def ordinal_of(gpu: tf.config.PhysicalDevice) -> int:
-    """CUDA's number for it, which stays the same when other GPUs are hidden."""
+    """Returns CUDA's number for the GPU, which stays the same when others are hidden."""
     return int(gpu.name.rpartition(":")[2])

@@ -18,7 +18,7 @@ Device: TypeAlias = str | tf.DeviceSpec | tf.config.LogicalDevice
 
 
 def check_devices(devices: Iterable[Device]) -> tuple[str, ...]:
-    """Returns short names, such as "GPU:0"."""
+    """Checks the devices that the user named, and returns their short names, such as "GPU:0"."""
     if isinstance(devices, str):
         raise ValueError(f"`devices` must be a list, such as [{devices!r}], not a string.")
     names: list[str] = []
@@ -35,17 +35,18 @@ def check_devices(devices: Iterable[Device]) -> tuple[str, ...]:
 
 
 def full_names(names: Sequence[str]) -> tuple[str, ...]:
-    """Starts TensorFlow's devices, and checks that these are among them."""
+    """Starts TensorFlow's devices, checks that these are among them, and returns full names."""
     _tf.context.ensure_initialized()
     return tuple(_tf.device_util.canonicalize(_checked_name(name)) for name in names)
 
 
 def names_on(gpus: Gpus) -> tuple[str, ...]:
-    """The short names of the logical devices on these physical ones."""
+    """Returns the short names of the logical devices on these physical ones."""
     return tuple(f"GPU:{index}" for index, gpu in enumerate(_backing_gpus()) if gpu in gpus)
 
 
 def gpus_behind(names: Sequence[str]) -> Gpus:
+    """Returns the physical GPU of each logical GPU among `names`."""
     backing = _backing_gpus()
     return [backing[tf.DeviceSpec.from_string(name).device_index] for name in filter(is_gpu, names)]
 
@@ -83,13 +84,14 @@ def is_gpu(device: str) -> bool:
 
 
 def _backing_gpus() -> Gpus:
-    """The physical GPU of each logical one."""
+    """Returns the physical GPU of each logical one."""
     return _once_for_each_logical(tf.config.get_visible_devices("GPU"))
 
 
 def _once_for_each_logical(
     physical: Iterable[tf.config.PhysicalDevice],
 ) -> list[tf.config.PhysicalDevice]:
+    """Repeats each physical device once for each logical device that it is split into."""
     return [
         each for each in physical for _ in tf.config.get_logical_device_configuration(each) or [0]
     ]
@@ -118,6 +120,7 @@ def _within_share(devices: list[Device]) -> Sequence[Device]:
 
 
 def _checked_name(device: Device) -> str:
+    """Returns the device's short name, or raises a ValueError with advice if it is unknown."""
     known, name = _known_devices(), _canonical(device)
     spec = tf.DeviceSpec.from_string(name or "")
     is_local = spec.job in (None, "localhost")
@@ -142,7 +145,7 @@ def _checked_name(device: Device) -> str:
 
 
 def _known_devices() -> list[str]:
-    """The full names of the devices that TensorFlow has, or will have once it starts them."""
+    """Returns the full names of the devices that TensorFlow has, or will have once started."""
     if gpu_visibility.have_devices_started():
         names = [each.name for each in tf.config.list_logical_devices()]
     else:
@@ -153,7 +156,7 @@ def _known_devices() -> list[str]:
 
 
 def _canonical(device: Device) -> str | None:
-    """The full name, or None if `device` is not one."""
+    """Returns the device's full name, or None if `device` does not name one."""
     text = device.name if isinstance(device, tf.config.LogicalDevice) else device
     text = text.to_string() if hasattr(text, "to_string") else text
     try:

@@ -1,1 +1,1 @@
-"""The tf.distribute API over a Group: replicas, variables and input."""
+"""Implements the tf.distribute API over a Group: replicas, variables and input."""

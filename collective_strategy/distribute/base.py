@@ -1,4 +1,4 @@
-"""What the layers below CollectiveStrategy know of it."""
+"""Declares the part of CollectiveStrategy that the layers below it may rely on."""
 
 from typing import TYPE_CHECKING
 

@@ -16,7 +16,10 @@ _entered: contextvars.ContextVar[Group | None] = contextvars.ContextVar("group",
 
 @contextlib.contextmanager
 def chief_first(group: Group) -> Iterator[None]:
-    """See `CollectiveStrategy.chief_first`."""
+    """Runs the block on `group`'s first worker, and then on the others.
+
+    See `CollectiveStrategy.chief_first`.
+    """
     if _entered.get() is group:  # The outer block has already put the chief ahead.
         yield
         return

@@ -23,9 +23,10 @@ _reported: "weakref.WeakSet[Group]" = weakref.WeakSet()  # Each warns of drift o
 def reconcile(
     group: Group, variables: Sequence[tf.Variable], quietly: bool = False
 ) -> list[tf.Variable]:
-    """All workers must call it. Returns the variables that differed.
+    """Gives rank 0's value to each variable whose copies differ, and returns those variables.
 
-    Those that are meant to differ, as a metric's or a sharded table, are left out.
+    All workers must call it. Variables that are meant to differ, such as a metric's or a sharded
+    table, are left out. Unless `quietly`, rank 0 warns the first time.
 
     Raises:
         ValueError: If the workers' variables differ in number, shape or dtype.
@@ -35,10 +36,9 @@ def reconcile(
         for each in variables
         if isinstance(each, MirroredVariable) or not isinstance(each, LikePlainVariable)
     ]
-    is_new = [vars(each).pop("awaits_first_workers_value", False) for each in variables]
-    if (
-        group.num_workers == 1 and not quietly
-    ):  # Nothing but a thread that is alone parts its copies.
+    is_new = [_pop_is_new(each) for each in variables]
+    # On a single worker, only a thread that is `alone` can make the copies differ.
+    if group.num_workers == 1 and not quietly:
         return []
     kinds = [f"{each.dtype.name} {each.shape}" for each in variables]
     own = [kinds, [_fingerprint(variables, index) for index in range(len(group.devices))]]
@@ -48,16 +48,16 @@ def reconcile(
         return []
 
     marks = [[_fingerprint([each], i) for i in range(len(group.devices))] for each in variables]
-    everyone = from_each_worker(group, [marks, is_new], _LABEL)
+    details = from_each_worker(group, (marks, is_new), _LABEL)
     differing, named = [], []
     for index, variable in enumerate(variables):
-        first = everyone[0][0][index][0]
-        ranks = [rank for rank, (theirs, _) in enumerate(everyone) if set(theirs[index]) != {first}]
+        first = details[0][0][index][0]
+        ranks = [rank for rank, (theirs, _) in enumerate(details) if set(theirs[index]) != {first}]
         if ranks:
             differing.append(variable)
             _take_first_replicas_value(group, variable)
             is_seed = variable.dtype.is_integer and "seed" in variable.name
-            if not (is_seed or any(new[index] for _, new in everyone)):
+            if not (is_seed or any(new[index] for _, new in details)):
                 named.append((_name(variable), ranks[0]))
     if named and not quietly and group.worker == 0 and group not in _reported:
         _reported.add(group)
@@ -70,12 +70,20 @@ def reconcile(
     return differing
 
 
+def _pop_is_new(variable: tf.Variable) -> bool:
+    """Returns whether the variable still awaits rank 0's value, and clears that mark."""
+    if not isinstance(variable, MirroredVariable):
+        return False
+    is_new, variable.awaits_first_workers_value = variable.awaits_first_workers_value, False
+    return is_new
+
+
 def _copies(variable: tf.Variable, count: int) -> Sequence[tf.Variable]:
     return variable.values if isinstance(variable, MirroredVariable) else [variable] * count
 
 
 def _fingerprint(variables: Sequence[tf.Variable], index: int) -> str:
-    """Of the copies on one local device."""
+    """Returns a fingerprint of the variables' copies on the local device `index`."""
     copies = [_copies(each, index + 1)[index] for each in variables]
     ends = itertools.accumulate(
         (each.shape.num_elements() or 0) * each.dtype.size for each in copies
@@ -104,6 +112,7 @@ def _take_first_replicas_value(group: Group, variable: tf.Variable) -> None:
 def _require_same_kinds(
     group: Group, variables: Sequence[tf.Variable], kinds: list[list[str]]
 ) -> None:
+    """Raises an error that names the first variable whose dtype or shape differs by worker."""
     rank = next((rank for rank, each in enumerate(kinds) if each != kinds[0]), None)
     if rank is None:
         return

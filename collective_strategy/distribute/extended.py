@@ -1,25 +1,32 @@
-"""The StrategyExtended behind CollectiveStrategy."""
+"""Implements tf.distribute's StrategyExtended, which does CollectiveStrategy's work."""
 
 import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.forming import first_replica_alone
-from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps
+from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps, Delivered, Destinations
+from collective_strategy.cross_device.values import Nested, TensorLike, Value
 from collective_strategy.distribute import input as distributed_input
 from collective_strategy.distribute import replica, variables
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.gradients.codec import GradientCodec
 
-_Function = Callable[..., Any]
+_Function: TypeAlias = Callable[..., object]
+_Polymorphic: TypeAlias = tf.types.experimental.PolymorphicFunction
+_Reducible: TypeAlias = tf.distribute.DistributedValues | Value | TensorLike
 _Result = TypeVar("_Result")
+
+
+class _ThreadState(threading.local):
+    is_alone = False
 
 
 # The v1 class is tf.distribute.StrategyExtended plus methods that TensorFlow itself still calls.
@@ -28,7 +35,7 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     Attributes:
         group: All replicas of the job, also while a thread is `alone`.
-        gradient_codec: For the gradients that optimizers are given.
+        gradient_codec: Encodes and decodes the gradients that optimizers are given.
         write_count: Rises with each write to a mirrored variable.
     """
 
@@ -48,10 +55,12 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         super().__init__(strategy)
         self.group, self.gradient_codec, self.write_count = group, gradient_codec, 0
         self._lone_group = first_replica_alone(group)
-        self._thread = threading.local()
+        self._thread = _ThreadState()
         self._cluster_resolver = cluster_resolver
         self._rank = self._task_id = group.worker  # tf_keras names scratch files by the latter.
-        self._replicated: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
+        self._replicated: weakref.WeakKeyDictionary[_Polymorphic, _Function] = (
+            weakref.WeakKeyDictionary()
+        )
 
     # Replicas
 
@@ -66,12 +75,15 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     @property
     def is_alone(self) -> bool:
-        return getattr(self._thread, "is_alone", False)
+        """Whether this thread is inside `alone`."""
+        return self._thread.is_alone
 
     @contextlib.contextmanager
     def alone(self, is_alone: bool = True) -> Iterator[None]:
-        """Makes this thread see one replica, the worker's first. Collectives then send nothing, and
-        only the first copy of a variable is read or written."""
+        """Makes this thread see one replica, the worker's first.
+
+        Collectives then send nothing, and only the first copy of a variable is read or written.
+        """
         previous, self._thread.is_alone = self.is_alone, is_alone
         try:
             yield
@@ -79,7 +91,10 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
             self._thread.is_alone = previous
 
     def call_on_first_replica(self, fn: Callable[[], _Result]) -> _Result:
-        """For a thread that is `alone`. Unlike `run`, it leaves the device and the result as is."""
+        """Calls `fn` in the first replica's context, for a thread that is `alone`.
+
+        Unlike `run`, it neither sets the device nor wraps the result.
+        """
         strategy = self._container_strategy()
         with strategy.scope(), replica.CollectiveReplicaContext(strategy, 0):
             return fn()
@@ -114,10 +129,12 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         return replica_id + self.visible_group.launchers[0].rank
 
     def _use_merge_call(self) -> bool:
-        """Replicas make their own collectives, which also works inside a cond."""
+        """Tells TensorFlow that replicas make their own collectives, as works in a cond too."""
         return False
 
-    def _call_for_each_replica(self, fn: _Function, args: Any, kwargs: Any) -> Any:
+    def _call_for_each_replica(
+        self, fn: _Function, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
         if isinstance(fn, tf.types.experimental.PolymorphicFunction):
             return self._replicate(fn)(*args, **kwargs)
         if not tf.executing_eagerly():
@@ -126,8 +143,8 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
             fn = autograph.tf_convert(fn, autograph.control_status_ctx())
         return replica.call_for_each_replica(self._container_strategy(), fn, args, kwargs)
 
-    def _replicate(self, function: Any) -> _Function:
-        """One function for all local replicas, so that they run at the same time."""
+    def _replicate(self, function: _Polymorphic) -> _Function:
+        """Wraps `function` in one tf.function for all local replicas, so that they run at once."""
         if function not in self._replicated:
             extended, source = weakref.proxy(self), function.python_function
             compiled_each = function._jit_compile and len(self.worker_devices) > 1
@@ -135,7 +152,7 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
                 compiled = function._clone(source)
                 source = lambda *args, **kwargs: compiled(*args, **kwargs)  # noqa: E731
 
-            def on_all(*args: Any, **kwargs: Any) -> Any:
+            def on_all(*args: object, **kwargs: object) -> object:
                 return extended._call_for_each_replica(source, args, kwargs)
 
             self._replicated[function] = (tf.function if compiled_each else function._clone)(on_all)
@@ -143,7 +160,13 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     # Collectives
 
-    def _reduce_to(self, reduce_op: Any, value: Any, destinations: Any, options: Any) -> Any:
+    def _reduce_to(
+        self,
+        reduce_op: tf.distribute.ReduceOp,
+        value: _Reducible,
+        destinations: Destinations,
+        options: _tf.Options,
+    ) -> Delivered:
         if tf.nest.is_nested(value):
             pairs = [(leaf, destinations) for leaf in tf.nest.flatten(value)]
             return tf.nest.pack_sequence_as(value, self._batch_reduce_to(reduce_op, pairs, options))
@@ -153,8 +176,11 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         return ops.reduce(reduce_op, _per_replica(value), destinations, options)
 
     def _batch_reduce_to(
-        self, reduce_op: Any, value_destination_pairs: Sequence[Any], options: Any
-    ) -> list[Any]:
+        self,
+        reduce_op: tf.distribute.ReduceOp,
+        value_destination_pairs: Sequence[tuple[_Reducible, Destinations]],
+        options: _tf.Options,
+    ) -> list[Delivered]:
         pairs = list(value_destination_pairs)
         results = [value for value, _ in pairs]
         todo = [
@@ -168,7 +194,8 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
                 results[index] = result
         return results
 
-    def _is_already_reduced(self, reduce_op: Any, value: Any) -> bool:
+    def _is_already_reduced(self, reduce_op: tf.distribute.ReduceOp, value: _Reducible) -> bool:
+        """Whether reducing `value` would give it back, so that no collective is needed."""
         mean = reduce_op == tf.distribute.ReduceOp.MEAN
         if isinstance(value, tf.distribute.DistributedValues):
             return mean and _tf.distribute_utils.is_mirrored(value)
@@ -182,59 +209,80 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         return True
 
     def _gather_to_implementation(
-        self, value: Any, destinations: Any, axis: int, options: Any
-    ) -> Any:
+        self, value: _Reducible, destinations: Destinations, axis: int, options: _tf.Options
+    ) -> Delivered:
         ops = self._cross_device_ops
         return tf.nest.map_structure(
             lambda leaf: ops._gather(_per_replica(leaf), destinations, axis, options),
             value,
         )
 
-    def _broadcast_to(self, tensor: Any, destinations: Any) -> Any:
+    def _broadcast_to(self, tensor: TensorLike, destinations: Destinations) -> Delivered:
         if isinstance(tensor, int | float) and not self._in_multi_worker_mode():
             return tensor  # It can still take the dtype of whatever it meets.
         return self._cross_device_ops.broadcast(tensor, destinations)
 
-    def _replica_ctx_all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
+    def _replica_ctx_all_reduce(
+        self, reduce_op: tf.distribute.ReduceOp, value: Nested, options: _tf.Options | None = None
+    ) -> Nested:
         return tf.distribute.get_replica_context().all_reduce(reduce_op, value, options)
 
     # Variables
 
-    def _create_variable(self, next_creator: _Function, **kwargs: Any) -> tf.Variable:
+    def _create_variable(
+        self, next_creator: Callable[..., tf.Variable], **kwargs: object
+    ) -> tf.Variable:
         return variables.create_variable(self._container_strategy(), next_creator, **kwargs)
 
-    def _validate_colocate_with_variable(self, colocate_with_variable: Any) -> None:
+    def _validate_colocate_with_variable(self, colocate_with_variable: tf.Variable) -> None:
         if not self.is_alone:
             _tf.distribute_utils.validate_colocate_distributed_variable(
                 colocate_with_variable, self
             )
 
-    def value_container(self, value: Any) -> Any:
+    def value_container(self, value: object) -> object:
         return _tf.distribute_utils.value_container(value)
 
-    def read_var(self, v: Any) -> tf.Tensor:
+    def read_var(self, v: tf.Variable) -> tf.Tensor:
         return tf.identity(
             v._get() if _tf.distribute_utils.is_mirrored(v) else v._get_cross_replica()
         )
 
-    def non_slot_devices(self, var_list: Any) -> tuple[str, ...]:
+    def non_slot_devices(self, var_list: Sequence[tf.Variable]) -> tuple[str, ...]:
         return self.worker_devices
 
-    def _update(self, var: Any, fn: _Function, args: Any, kwargs: Any, group: bool) -> Any:
+    def _update(
+        self,
+        var: tf.Variable,
+        fn: _Function,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        group: bool,
+    ) -> object:
         return self._update_non_slot(None, self._on_own_copy(var, fn), args, kwargs, group)
 
     def _update_non_slot(
-        self, colocate_with: Any, fn: _Function, args: Any, kwargs: Any, group: bool
-    ) -> Any:
+        self,
+        colocate_with: object,
+        fn: _Function,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        group: bool,
+    ) -> object:
         updates = [self._update_on(i, fn, args, kwargs) for i in range(len(self.worker_devices))]
         return _tf.distribute_utils.update_regroup(self, updates, group)
 
     def _replica_ctx_update(
-        self, var: Any, fn: _Function, args: Any = (), kwargs: Any = None, group: bool = True
-    ) -> Any:
+        self,
+        var: tf.Variable,
+        fn: _Function,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+        group: bool = True,
+    ) -> object:
         context = tf.distribute.get_replica_context()
 
-        def update(_: tf.distribute.Strategy) -> Any:
+        def update(_: tf.distribute.Strategy) -> object:
             return self._update_on(
                 context._replica_id, self._on_own_copy(var, fn), args, kwargs or {}
             )
@@ -243,7 +291,8 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         result = tf.distribute.ReplicaContext._merge_call(context, update, (), {})
         return result if group else tf.nest.map_structure(lambda each: (each,), result)
 
-    def _on_own_copy(self, var: Any, fn: _Function) -> _Function:
+    def _on_own_copy(self, var: tf.Variable, fn: _Function) -> _Function:
+        """Returns `fn` with its first argument bound to the copy of `var` being updated."""
         var = self.value_container(var)
         if isinstance(var, variables.MirroredVariable):
             var.note_write()
@@ -257,7 +306,10 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
             var.copy_to_update(_tf.distribute_lib.get_update_replica_id()), *args, **kwargs
         )
 
-    def _update_on(self, index: int, fn: _Function, args: Any, kwargs: Any) -> Any:
+    def _update_on(
+        self, index: int, fn: _Function, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
+        """Calls `fn` on local replica `index`'s device, with that replica's arguments."""
         args, kwargs = _tf.distribute_utils.select_replica(index, (args, kwargs))
         with (
             tf.device(self.worker_devices[index]),
@@ -268,19 +320,29 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     # Input
 
-    def _experimental_distribute_dataset(self, dataset: tf.data.Dataset, options: Any) -> Any:
+    def _experimental_distribute_dataset(
+        self, dataset: tf.data.Dataset, options: tf.distribute.InputOptions | None
+    ) -> tf.distribute.DistributedDataset:
         return distributed_input.distribute_dataset(self._container_strategy(), dataset, options)
 
-    def _distribute_datasets_from_function(self, dataset_fn: _Function, options: Any) -> Any:
+    def _distribute_datasets_from_function(
+        self,
+        dataset_fn: distributed_input.DatasetFunction,
+        options: tf.distribute.InputOptions | None,
+    ) -> tf.distribute.DistributedDataset:
         return distributed_input.from_function(self._container_strategy(), dataset_fn, options)
 
-    def _make_dataset_iterator(self, dataset: tf.data.Dataset) -> Any:
+    def _make_dataset_iterator(self, dataset: tf.data.Dataset) -> tf.distribute.DistributedIterator:
         return distributed_input.v1_dataset_iterator(self._container_strategy(), dataset)
 
-    def _make_input_fn_iterator(self, input_fn: _Function, replication_mode: Any = None) -> Any:
+    def _make_input_fn_iterator(
+        self,
+        input_fn: distributed_input.DatasetFunction,
+        replication_mode: tf.distribute.InputReplicationMode | None = None,
+    ) -> tf.distribute.DistributedIterator:
         return distributed_input.v1_iterator(self._container_strategy(), input_fn)
 
-    def _experimental_distribute_values_from_function(self, value_fn: _Function) -> Any:
+    def _experimental_distribute_values_from_function(self, value_fn: _Function) -> object:
         contexts = [
             tf.distribute.experimental.ValueContext(launcher.rank, launcher.size)
             for launcher in self.visible_group.launchers
@@ -288,7 +350,8 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         return _tf.distribute_utils.regroup([value_fn(each) for each in contexts], always_wrap=True)
 
 
-def _per_replica(value: Any) -> _tf.values.PerReplica:
+def _per_replica(value: _Reducible) -> _tf.values.PerReplica:
+    """Converts a distributed or a plain value to a PerReplica of tensors or slices."""
     parts = value.values if isinstance(value, tf.distribute.DistributedValues) else [value]
     return _tf.values.PerReplica(
         [

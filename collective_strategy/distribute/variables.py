@@ -1,45 +1,50 @@
-"""Variables with a copy on each local device."""
+"""Creates variables that have a copy on each local device."""
 
 import contextlib
 import contextvars
 import functools
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import ordering
 from collective_strategy.cross_device.workers import from_first_worker
 from collective_strategy.distribute.base import GroupStrategy
+from collective_strategy.distribute.mirrored import (
+    LikePlainVariable,
+    MirroredVariable,
+    agreeing_updates,
+    register_lookups,
+    updates_agree,
+)
+from collective_strategy.distribute.sync_on_read import (
+    SyncOnReadVariable,
+    note_checkpoint,
+    read_is_shared,
+)
 from collective_strategy.errors import blame, fault_of
 
-_Aggregation = tf.VariableAggregation
+__all__ = [
+    "LikePlainVariable",
+    "MirroredVariable",
+    "ModelMismatchError",
+    "SyncOnReadVariable",
+    "adopt_variable",
+    "agreeing_updates",
+    "as_model_mismatch",
+    "create_variable",
+    "making_apart",
+    "note_checkpoint",
+    "read_is_shared",
+    "updates_agree",
+]
 
-# Where the workers may be running different code: asks whether all read the variable so named.
-read_is_shared: contextvars.ContextVar[Callable[[str], bool] | None] = contextvars.ContextVar(
-    "read_is_shared", default=None
-)
-_writes_checkpoint = contextvars.ContextVar("writes_checkpoint", default=False)
-_updates_agree = contextvars.ContextVar("updates_agree", default=False)
 _made_apart: contextvars.ContextVar[list[tf.Variable] | None] = contextvars.ContextVar(
     "made_apart", default=None
 )
-
-
-def agreeing_updates() -> contextlib.AbstractContextManager[None]:
-    """Declares that all replicas assign the same values in the block, so none is aggregated."""
-    return setting(_updates_agree, True)
-
-
-def updates_agree() -> bool:
-    """Whether the calling replica is in `agreeing_updates`."""
-    return _updates_agree.get()
 
 
 @contextlib.contextmanager
@@ -53,19 +58,14 @@ def making_apart() -> Iterator[list[tf.Variable]]:
         yield made
 
 
-def note_checkpoint(original: Original, *args: object, **kwargs: object) -> object:
-    """Tells variables that they are read for a checkpoint, for which TensorFlow keeps no flag."""
-    with setting(_writes_checkpoint, True):
-        return original(*args, **kwargs)
-
-
 def create_variable(
-    strategy: GroupStrategy, next_creator: Callable[..., tf.Variable], **kwargs: Any
+    strategy: GroupStrategy, next_creator: Callable[..., tf.Variable], **kwargs: object
 ) -> tf.Variable:
-    _install_lookups()
+    """Makes a variable with a copy on each local device, starting from rank 0's initial value."""
+    register_lookups()
     kwargs.pop("colocate_with", None)  # Every variable is on every device.
 
-    def create_copies(**kwargs: Any) -> list[tf.Variable]:
+    def create_copies(**kwargs: object) -> list[tf.Variable]:
         initial_values = functools.cache(functools.partial(_initial_values, strategy, dict(kwargs)))
         copies: list[tf.Variable] = []
         for index, device in enumerate(strategy.group.devices):
@@ -77,7 +77,7 @@ def create_variable(
                 copies.append(next_creator(**kwargs))
         return copies
 
-    return _join_copies(strategy, create_copies, **kwargs)
+    return _combine_copies(strategy, create_copies, **kwargs)
 
 
 def adopt_variable(strategy: GroupStrategy, variable: tf.Variable) -> tf.Variable:
@@ -85,7 +85,7 @@ def adopt_variable(strategy: GroupStrategy, variable: tf.Variable) -> tf.Variabl
 
     It stays the first copy, so whatever refers to it sees the training. No value is sent.
     """
-    _install_lookups()
+    register_lookups()
     first = variable.values[0] if isinstance(variable, LikePlainVariable) else variable
     names = ("trainable", "synchronization", "aggregation", "constraint", "shape")
     kwargs = {name: getattr(first, name) for name in names}
@@ -95,16 +95,17 @@ def adopt_variable(strategy: GroupStrategy, variable: tf.Variable) -> tf.Variabl
             with tf.device(device):
                 name = f"{first.name.split(':')[0]}/replica_{index}/"
                 copies.append(_tf.ResourceVariable(value, name=name, **kwargs))
-        adopted = _join_copies(strategy, lambda **_: copies, **kwargs)
+        adopted = _combine_copies(strategy, lambda **_: copies, **kwargs)
         adopted.awaits_first_workers_value = True
         if isinstance(adopted, SyncOnReadVariable):
             adopted.count_initial_value_once()
     return adopted
 
 
-def _join_copies(
+def _combine_copies(
     strategy: GroupStrategy, create: Callable[..., list[tf.Variable]], **kwargs: object
 ) -> tf.Variable:
+    """Wraps the copies that `create` makes in a MirroredVariable or a SyncOnReadVariable."""
     classes = {
         tf.VariableSynchronization.ON_WRITE: MirroredVariable,
         tf.VariableSynchronization.ON_READ: SyncOnReadVariable,
@@ -120,8 +121,11 @@ def _join_copies(
     return variable
 
 
-def _initial_values(strategy: GroupStrategy, kwargs: dict[str, Any]) -> list[tf.Tensor]:
-    """Every worker runs the initializer, so that shapes are compared and seeds stay in step."""
+def _initial_values(strategy: GroupStrategy, kwargs: dict[str, object]) -> list[tf.Tensor]:
+    """Returns rank 0's initial value, once for each local device.
+
+    Every worker runs the initializer, so that shapes are compared and seeds stay in step.
+    """
     value = kwargs["initial_value"]
     if value is None:
         raise ValueError("A variable needs an `initial_value`.")
@@ -163,246 +167,6 @@ class ModelMismatchError(tf.errors.InvalidArgumentError, ValueError):
 
 
 def as_model_mismatch(error: tf.errors.InvalidArgumentError) -> ModelMismatchError:
+    """Returns a mismatch of collectives as an error that says to build the same model."""
     message = f"{error.message} All workers must build the same model, and make the same calls."
     return blame(ModelMismatchError(None, None, message), *(fault_of(error) or ("mismatch", None)))
-
-
-class _TraceByIdentity(_tf.values.DistributedVariableTraceType):
-    """A trace captures its variable, so it must not be reused for another of the same shape."""
-
-    def __init__(self, variable: tf.Variable) -> None:
-        self.distributed_variable = variable
-        self.components = id(variable)
-
-
-class LikePlainVariable:
-    """What a plain variable does, and TensorFlow's distributed ones do not."""
-
-    numpy: Callable[[], Any]
-    values: tuple[tf.Variable, ...]
-    distribute_strategy: GroupStrategy
-    awaits_first_workers_value = False  # It was made by a thread that was alone.
-
-    def copy_to_update(self, index: int) -> Any:
-        return self.values[index]
-
-    def __tf_tracing_type__(self, _: Any) -> _TraceByIdentity:
-        return _TraceByIdentity(self)
-
-    def __int__(self) -> int:
-        return int(self.numpy())
-
-    def __float__(self) -> float:
-        return float(self.numpy())
-
-    def __complex__(self) -> complex:
-        return complex(self.numpy())
-
-
-class MirroredVariable(LikePlainVariable, _tf.values.MirroredVariable):
-    """The same on every replica. Updates from replicas are aggregated first."""
-
-    # The strategy's `write_count` at the last write, and at the last that went into a function.
-    written_at = traced_at = 0
-
-    def note_write(self) -> None:
-        """So that `fit` knows which copies to compare."""
-        extended = self.distribute_strategy.extended
-        if extended.is_alone and not tf.executing_eagerly():  # A step, which all workers will run.
-            return
-        extended.write_count += 1
-        self.written_at = extended.write_count
-        if not tf.executing_eagerly():
-            self.traced_at = extended.write_count
-
-    def _gather_saveables_for_checkpoint(self) -> dict[str, object]:
-        self.note_write()  # A restore assigns to the copies directly.
-        return super()._gather_saveables_for_checkpoint()
-
-    def sparse_read(self, indices: Any, name: str | None = None) -> tf.Tensor:
-        return self._get_on_device_or_primary().sparse_read(indices, name)
-
-    def gather_nd(self, indices: Any, name: str | None = None) -> tf.Tensor:
-        return self._get_on_device_or_primary().gather_nd(indices, name)
-
-    def _update_replica(self, update_fn: Callable[..., Any], value: Any, **kwargs: Any) -> Any:
-        context = tf.distribute.get_replica_context()
-        alike = updates_agree() or context.num_replicas_in_sync == 1
-        if self.aggregation != _Aggregation.NONE and not alike:
-            value = self._aggregate(value)
-        self.note_write()
-        return update_fn(self._get_on_device_or_primary(), value, **kwargs)
-
-    def _aggregate(self, value: Any) -> Any:
-        context = tf.distribute.get_replica_context()
-        one_worker = self.distribute_strategy.num_workers == 1
-        constant = not any(map(tf.is_tensor, tf.nest.flatten(value)))
-        if self.aggregation == _Aggregation.SUM and one_worker and constant:
-            raise ValueError(
-                f"A non-DistributedValues value {value} cannot be reduced with the given reduce op "
-                "ReduceOp.SUM. Pass a tensor, to have each replica add its own."
-            )
-        if not isinstance(value, tf.IndexedSlices):
-            value = tf.convert_to_tensor(value, self.dtype)
-        if self.aggregation == _Aggregation.ONLY_FIRST_REPLICA:
-            return context.from_first_replica(value)
-        return context.all_reduce(self.aggregation.name, value)
-
-
-def _look_up_in_own_copy(api: Callable[..., tf.Tensor], ids_name: str, *ids_types: type) -> None:
-    """These lookups read the whole of any table that is not a plain variable."""
-
-    @functools.wraps(api)
-    def look_up(params: Any, *args: Any, **kwargs: Any) -> tf.Tensor:
-        return api(
-            tf.nest.map_structure(lambda table: table._get_on_device_or_primary(), params),
-            *args,
-            **kwargs,
-        )
-
-    # Ragged ids have a handler already, which comes back here with their values.
-    signatures = [
-        {"params": tables, ids_name: ids}
-        for tables in (MirroredVariable, list[MirroredVariable])
-        for ids in ids_types
-    ]
-    tf.experimental.dispatch_for_api(api, *signatures)(look_up)
-
-
-@functools.cache
-def _install_lookups() -> None:
-    _tf.register_dispatchable_type(MirroredVariable)
-    _look_up_in_own_copy(tf.compat.v1.nn.embedding_lookup, "ids", tf.Tensor, np.ndarray, list, int)
-    _look_up_in_own_copy(tf.compat.v1.nn.embedding_lookup_sparse, "sp_ids", tf.SparseTensor)
-
-
-class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
-    """Each replica has its own value. A read from outside the replicas is a collective."""
-
-    _is_as_created = True
-    is_kept_on_first = False  # Rank 0's copy has the whole value, as a partitioned step leaves it.
-
-    def count_initial_value_once(self) -> None:
-        """Each copy starts with the whole initial value, so their sum is not one device's."""
-        if self._is_as_created:
-            with self.distribute_strategy.extended.alone(False):
-                self._assign_whole(self._primary.read_value())
-
-    def keep_only_first_copy(self) -> None:
-        """After each worker has put the whole value into its first copy."""
-        self._is_as_created, self.is_kept_on_first = False, True
-        is_sum = self.aggregation == _Aggregation.SUM
-        first = self.distribute_strategy.group.launchers[0].rank
-        value = self._primary.read_value()
-        for rank, copy in enumerate(self.values, first):
-            copy.assign(tf.zeros_like(value) if is_sum and rank else value)
-
-    def _update_replica(self, update_fn: Callable[..., Any], value: Any, **kwargs: Any) -> Any:
-        if not self.distribute_strategy.extended.is_alone:
-            self._is_as_created = self.is_kept_on_first = False
-        return super()._update_replica(update_fn, value, **kwargs)
-
-    def value(self) -> tf.Tensor:
-        if self.aggregation == _Aggregation.ONLY_FIRST_REPLICA:
-            return self.read_value()
-        return super().value()
-
-    def _get_cross_replica(self) -> Any:
-        group = self.distribute_strategy.group
-        if self.distribute_strategy.extended.is_alone:
-            return self._primary.read_value()
-        if group.has_ended and _writes_checkpoint.get():
-            return self._read_after_fault()
-        is_shared = read_is_shared.get() if tf.executing_eagerly() else None
-        if is_shared and not is_shared(self.name):
-            return self._read_without_others(group.worker)
-        if self.aggregation != _Aggregation.ONLY_FIRST_REPLICA:
-            return super()._get_cross_replica()
-        return from_first_worker(group, self._primary.read_value())[0]
-
-    def assign(
-        self,
-        value: Any,
-        use_locking: bool = False,
-        name: str | None = None,
-        read_value: bool = True,
-    ) -> Any:
-        with _tf.distribute_lib.enter_or_assert_strategy(self.distribute_strategy):
-            on_one_replica = _tf.values_util.get_current_replica_id_as_int() is not None
-            if on_one_replica or _tf.values_util.is_saving_non_distributed():
-                return super().assign(value, use_locking, name, read_value)
-            _tf.values_util.mark_as_unsaveable()
-            assigned = self._assign_whole(value)
-            if not read_value:
-                return assigned
-            # The result is known, so that one worker can assign without waiting for the others.
-            with tf.control_dependencies([assigned] if assigned else []):
-                return tf.identity(tf.convert_to_tensor(value, self.dtype))
-
-    def _assign_whole(self, value: Any) -> Any:
-        """Makes a read return `value`, also where a sum of integers does not divide evenly."""
-        value = tf.convert_to_tensor(value, self.dtype)
-        launchers, updates = self.distribute_strategy.extended.visible_group.launchers, []
-        count, self._is_as_created = launchers[0].size, False
-        for replica, copy in enumerate(self.values[: len(launchers)], launchers[0].rank):
-            with tf.device(copy.device):
-                own = value
-                if self.aggregation == _Aggregation.SUM and self.is_kept_on_first:
-                    own = tf.zeros_like(value) if replica else value
-                elif self.aggregation == _Aggregation.SUM:
-                    own = _share(value, replica, count)
-                updates.append(copy.assign(own))
-        return tf.group(updates)
-
-    def _read_without_others(self, rank: int) -> tf.Tensor:
-        if rank or not self.is_kept_on_first:
-            raise ValueError(
-                f"Only some workers read {self.name!r}, which is combined from all. The chief can "
-                "read a metric of `fit` by itself; otherwise use the `logs` of the callback."
-            )
-        return self._primary.read_value()
-
-    def _read_after_fault(self) -> tf.Tensor:
-        """A metric must not keep the weights from being saved."""
-        warnings.warn(
-            "The other workers are lost, so sync-on-read variables, such as those of metrics, are "
-            "saved with only this worker's part.",
-            stacklevel=1,
-        )
-        parts = tf.stack([copy.read_value() for copy in self.values])
-        if self.aggregation == _Aggregation.SUM:
-            return tf.reduce_sum(parts, 0)
-        return tf.reduce_mean(parts, 0) if self.aggregation == _Aggregation.MEAN else parts[0]
-
-    def _gather_saveables_for_checkpoint(self) -> dict[str, Any]:
-        return {"VARIABLE_VALUE": lambda name=self._common_name: _SyncOnReadSaveable(self, name)}
-
-
-def _allow_while_alone(cls: type, name: str) -> None:
-    """TensorFlow refuses these for a variable with several copies. A lone thread sees one."""
-    refusing = getattr(cls, name)
-
-    def method(self: LikePlainVariable, *args: object, **kwargs: object) -> object:
-        if self.distribute_strategy.extended.is_alone:
-            return getattr(self.values[0], name)(*args, **kwargs)
-        return refusing(self, *args, **kwargs)
-
-    setattr(cls, name, method)
-
-
-for _kind in ("add", "sub", "update", "mul", "div", "min", "max", "nd_add", "nd_sub", "nd_update"):
-    _allow_while_alone(SyncOnReadVariable, f"scatter_{_kind}")
-    _allow_while_alone(MirroredVariable, f"scatter_{_kind}")
-for _name in ("sparse_read", "gather_nd"):
-    _allow_while_alone(SyncOnReadVariable, _name)
-
-
-def _share(total: tf.Tensor, replica: int, count: int) -> tf.Tensor:
-    if total.dtype.is_integer:
-        return total // count + tf.cast(replica < total % count, total.dtype)
-    return total if total.dtype.is_bool else total / count
-
-
-class _SyncOnReadSaveable(_tf.values._SyncOnReadSaveable):
-    def restore(self, restored_tensors: Any, restored_shapes: Any) -> Any:
-        return self._sync_on_read_variable._assign_whole(restored_tensors[0])

@@ -1,4 +1,4 @@
-"""Tables whose rows are split over the replicas."""
+"""Splits the rows of large tables over the replicas."""
 
 from collective_strategy.embedding.scope import embedding_scope
 from collective_strategy.embedding.table import ShardedTable

@@ -1,13 +1,14 @@
 """Puts sharded tables in TensorFlow's checkpoints, as slices of ordinary variables.
 
-A slice is a run of ids, and a shard is not. So the rows are regrouped on their way, a block at a
+A slice is a run of ids, and a shard is not. So the rows are rearranged on their way, a block at a
 time, and each worker writes or reads an equal stretch of every table.
 """
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -15,17 +16,28 @@ from collective_strategy.compat import _tf
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.values import TensorLike
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding import serving
 from collective_strategy.embedding.table import ShardedTable, TableSpec
 from collective_strategy.embedding.transfer import require_eager, transferring
 
 gfile = tf.io.gfile
 _Tables = dict[str, ShardedTable]
+_Prefix: TypeAlias = TensorLike  # A path, as text or as a tensor.
+# What a saver is given for each object: tensors or their SaveSpecs, by key and perhaps by slice.
+_Entry: TypeAlias = "tf.Tensor | _tf.SaveSpec | dict[str, _Entry]"
+_Tensors: TypeAlias = Mapping[object, dict[str, _Entry]]
 
 
 def set_tables_aside(
-    original: Original, saver: Any, tensors: Any, *args: Any, **kwargs: Any
+    original: Original,
+    saver: _tf.MultiDeviceSaver,
+    tensors: _Tensors,
+    *args: object,
+    **kwargs: object,
 ) -> None:
+    """Builds TensorFlow's saver without the sharded tables, which `save` and `restore` handle."""
     tables, others = {}, _tf.ObjectIdentityDictionary()
     for owner, entries in tensors.items():
         others[owner] = {}
@@ -39,7 +51,17 @@ def set_tables_aside(
     saver._sharded_tables, saver._others = dict(sorted(tables.items())), others
 
 
-def save(original: Original, saver: Any, file_prefix: Any, options: Any = None) -> Any:
+def save(
+    original: Original,
+    saver: _tf.MultiDeviceSaver,
+    file_prefix: _Prefix,
+    options: tf.train.CheckpointOptions | None = None,
+) -> tf.Operation | None:
+    """Writes a checkpoint, with the sharded tables that `set_tables_aside` kept from the saver.
+
+    Workers that name the same path each write a stretch of every table, and the first of them
+    writes the rest. Under `serving.write_with_peers`, the one writer writes everything.
+    """
     tables: _Tables = getattr(saver, "_sharded_tables", {})
     if not tables:
         return original(saver, file_prefix, options)
@@ -54,7 +76,8 @@ def save(original: Original, saver: Any, file_prefix: Any, options: Any = None) 
         staging = _new_staging(prefix)
         parts = [_write_rows(f"{staging}/rows", tables, serving.blocks)]
         original(saver, f"{staging}/others", options)
-        return _publish(staging, parts, prefix)
+        _publish(staging, parts, prefix)
+        return None
 
     with transferring(_strategy_of(tables), f"saving {len(tables)} sharded table(s)") as transfer:
         # Reading a sync-on-read variable is a collective, so every worker has to.
@@ -71,7 +94,7 @@ def save(original: Original, saver: Any, file_prefix: Any, options: Any = None) 
             own = _write_rows(
                 f"{staging}/rows-{transfer.rank}",
                 tables,
-                lambda table, writers=writers: transfer.read_blocks(table, writers),
+                functools.partial(transfer.read_blocks, readers=writers),
             )
             parts = transfer.check_in(own)
             if leads:
@@ -80,8 +103,10 @@ def save(original: Original, saver: Any, file_prefix: Any, options: Any = None) 
     return None
 
 
-def _read_now(tensors: Any) -> Any:
-    def read(entry: Any) -> Any:
+def _read_now(tensors: _Tensors) -> _Tensors:
+    """Returns `tensors` with each entry read, so that saving them needs no collective."""
+
+    def read(entry: _Entry) -> _Entry:
         if isinstance(entry, dict):
             return {key: read(each) for key, each in entry.items()}
         value = entry.tensor if isinstance(entry, _tf.SaveSpec) else entry
@@ -96,6 +121,7 @@ def _read_now(tensors: Any) -> Any:
 
 
 def _new_staging(prefix: str) -> str:
+    """Makes an empty folder for the parts of a checkpoint, and returns its path."""
     staging = f"{prefix}_temp"
     if gfile.exists(staging):  # From a save that was killed.
         gfile.rmtree(staging)
@@ -103,8 +129,10 @@ def _new_staging(prefix: str) -> str:
     return staging
 
 
-def _write_rows(path: str, tables: _Tables, blocks_of: Any) -> str | None:
-    """Returns the path, unless there was nothing to write."""
+def _write_rows(
+    path: str, tables: _Tables, blocks_of: Callable[[ShardedTable], Iterable[tuple[int, tf.Tensor]]]
+) -> str | None:
+    """Writes each table's blocks to one bundle. Returns `path`, or None if there were none."""
     writer = None
     for key, table in tables.items():
         for start, rows in blocks_of(table):
@@ -121,8 +149,11 @@ def _write_rows(path: str, tables: _Tables, blocks_of: Any) -> str | None:
 
 
 def _publish(staging: str, parts: Iterable[str | None], prefix: str) -> None:
-    """Renaming the index is what replaces an older checkpoint of the same name. Until then its data
-    files must stay, and their names hold their number, so the new ones must differ in number."""
+    """Merges the staged parts into the checkpoint at `prefix`, in place of any older one.
+
+    Renaming the index is what replaces the older checkpoint. Until then its data files must stay.
+    Their names say how many there are, so the new ones must differ in number.
+    """
     bundles = [f"{staging}/others", *filter(None, parts)]
     count = sum(len(_data_files(each)) for each in bundles)
     old = _data_files(prefix)
@@ -153,7 +184,13 @@ def _data_files(prefix: str) -> list[str]:
     return [prefix + each.removeprefix(name) for each in found]
 
 
-def restore(original: Original, saver: Any, file_prefix: Any, options: Any = None) -> Any:
+def restore(
+    original: Original,
+    saver: _tf.MultiDeviceSaver,
+    file_prefix: _Prefix,
+    options: tf.train.CheckpointOptions | None = None,
+) -> dict[str, tf.Operation]:
+    """Restores the sharded tables, each worker reading a stretch, and then everything else."""
     tables: _Tables = getattr(saver, "_sharded_tables", {})
     if not tables:
         return original(saver, file_prefix, options)
@@ -177,7 +214,10 @@ def restore(original: Original, saver: Any, file_prefix: Any, options: Any = Non
 
 
 def _require_fit(prefix: str, tables: _Tables) -> None:
-    """What can be known before any variable is changed."""
+    """Raises if a table does not match the checkpoint, or a data file is missing.
+
+    That much can be known before any variable is changed.
+    """
     reader = tf.train.load_checkpoint(prefix)
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
     for key, table in tables.items():
@@ -205,6 +245,7 @@ def _require_fit(prefix: str, tables: _Tables) -> None:
 
 @contextlib.contextmanager
 def _naming_damage(prefix: str, table: ShardedTable) -> Iterator[None]:
+    """Turns an error from reading a damaged file into one that names the checkpoint and table."""
     try:
         yield
     except (tf.errors.DataLossError, tf.errors.OutOfRangeError) as error:
@@ -212,9 +253,9 @@ def _naming_damage(prefix: str, table: ShardedTable) -> Iterator[None]:
         raise tf.errors.DataLossError(None, None, message) from None
 
 
-def _strategy_of(tables: _Tables) -> Any:
+def _strategy_of(tables: _Tables) -> GroupStrategy:
     return next(iter(tables.values())).distribute_strategy
 
 
-def _text(prefix: Any) -> str:
+def _text(prefix: _Prefix) -> str:
     return os.fsdecode(prefix.numpy() if tf.is_tensor(prefix) else prefix)

@@ -1,23 +1,36 @@
 """Makes a table from an initial value, a block at a time."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
+from typing import TypeAlias, TypeGuard
 
 import tensorflow as tf
 
 from collective_strategy import partition
+from collective_strategy.cross_device.values import TensorLike
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding.piecewise import Piecewise
-from collective_strategy.embedding.routing import Layout
+from collective_strategy.embedding.routing import TableLayout
+from collective_strategy.embedding.sources import BlockSource, Initializer, Whole
 from collective_strategy.embedding.table import ShardedTable
 from collective_strategy.embedding.transfer import TableTransfer, transferring
 
+InitialValue: TypeAlias = Whole | Initializer | Piecewise
+
 
 def create_table(
-    strategy: Any, initial_value: Any, name: str, shape: Any, dtype: Any, trainable: bool
+    strategy: GroupStrategy,
+    initial_value: InitialValue,
+    name: str,
+    shape: Iterable[int],
+    dtype: tf.DType | str,
+    trainable: bool,
 ) -> ShardedTable:
-    """`initial_value` is the whole table, or a function that makes it. Rank 0's counts."""
-    layout = Layout(name, tuple(shape), tf.as_dtype(dtype), strategy.group.launchers[0].size)
+    """Makes a sharded table with rank 0's initial value. All workers must call it.
+
+    `initial_value` is the whole table, or a function that makes it.
+    """
+    layout = TableLayout(name, tuple(shape), tf.as_dtype(dtype), strategy.group.launchers[0].size)
     task = f"making a table {layout.dtype.name}{list(layout.shape)}"
     with (
         partition.with_all_replicas(strategy),
@@ -31,8 +44,10 @@ def create_table(
     return table
 
 
-def takes_partitions(initializer: Any) -> bool:
-    """TensorFlow's own way for an initializer to make part of a variable."""
+def takes_partitions(initializer: object) -> TypeGuard[Initializer]:
+    """Whether the initializer can make part of a variable, by TensorFlow's own convention."""
+    if not callable(initializer):
+        return False
     try:
         return "partition_offset" in inspect.signature(initializer).parameters
     except (TypeError, ValueError):
@@ -40,22 +55,23 @@ def takes_partitions(initializer: Any) -> bool:
 
 
 def _plan(
-    transfer: TableTransfer, layout: Layout, value: Any
-) -> tuple[Callable[[range], Any], range, Any]:
+    transfer: TableTransfer, layout: TableLayout, value: InitialValue
+) -> tuple[BlockSource, range, TensorLike]:
     """Returns a source of blocks, the workers to ask, and what to fill the table with first."""
     rest = layout.shape[1:]
     if takes_partitions(value):
+        make_part = value
 
         def part_of(block: range) -> tf.Tensor:
             shape, offset = (len(block), *rest), (block.start, *[0] * len(rest))
-            part = value(partition_shape=shape, partition_offset=offset)
+            part = make_part(partition_shape=shape, partition_offset=offset)
             return _checked(tf.convert_to_tensor(part, layout.dtype), shape, layout)
 
         return part_of, range(transfer.size), 0
     if len(layout.blocks()) > 1 and (callable(value) or isinstance(value, Piecewise)):
         value = _pieces(value, layout)
         if value.is_traced:
-            own = [value.streams, float(value.elements(value.result, 0, 1)[0])]
+            own = value.streams, float(value.elements(value.result, 0, 1)[0])
             value.streams, fill = transfer.check_in(own)[0]
             if value.is_uniform:
                 return value.rows, range(0), tf.constant(fill, tf.float64)
@@ -67,7 +83,8 @@ def _plan(
     return lambda block: tf.cast(whole[block.start : block.stop], layout.dtype), range(1), 0
 
 
-def _pieces(make: Any, layout: Layout) -> Piecewise:
+def _pieces(make: Initializer | Piecewise, layout: TableLayout) -> Piecewise:
+    """Prepares an initializer to be run a few rows at a time, or raises a ValueError."""
     try:
         pieces = make if isinstance(make, Piecewise) else Piecewise(make, layout.dtype)
         if pieces.is_traced:
@@ -82,7 +99,7 @@ def _pieces(make: Any, layout: Layout) -> Piecewise:
     return pieces
 
 
-def _checked(value: Any, shape: tuple[int, ...], layout: Layout) -> Any:
+def _checked(value: Whole, shape: tuple[int, ...], layout: TableLayout) -> Whole:
     if tuple(value.shape) != shape:
         raise ValueError(
             f"The initial value of the table {layout.name!r} has shape {tuple(value.shape)}, not "

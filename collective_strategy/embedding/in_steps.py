@@ -1,4 +1,4 @@
-"""A sharded table's operations in a step that is traced as on one device.
+"""Defers a sharded table's operations in a step that is traced as on one device.
 
 Each puts a placeholder into the trace, for which every replica later traces the given function.
 """
@@ -16,8 +16,10 @@ from collective_strategy.partition.summands import Summands
 
 
 def fetch(
-    fetch_own: Callable[[tf.Tensor], tf.Tensor], table: routing.Layout, ids: tf.Tensor
+    fetch_own: Callable[[tf.Tensor], tf.Tensor], table: routing.TableLayout, ids: tf.Tensor
 ) -> tf.Tensor:
+    """Returns the rows at `ids`. Each replica later calls `fetch_own` on its own ids."""
+
     def plan(facts: list[Fact]) -> tuple[list[Layout], list[Fact]]:
         [own] = facts
         layout = own.layout if isinstance(own.layout, Split) else WHOLE
@@ -30,6 +32,7 @@ def fetch(
 
 
 def scatter(scatter_own: Callable[[tf.IndexedSlices], object], delta: tf.IndexedSlices) -> None:
+    """Adds an update to the trace. Each replica later calls `scatter_own` on its part of it."""
     summands = Summands([delta])
 
     def trace(rows: Rows, tensors: list[tf.Tensor], layouts: Sequence[Layout]) -> list[tf.Tensor]:
@@ -43,6 +46,8 @@ def scatter(scatter_own: Callable[[tf.IndexedSlices], object], delta: tf.Indexed
 
 
 def sum_over_shards(of_own_shard: Callable[[], tf.Tensor], dtype: tf.DType) -> tf.Tensor:
+    """Returns the sum of the scalars that `of_own_shard` later gives on each replica."""
+
     def trace(*_: object) -> list[tf.Tensor]:
         own = tf.cast(of_own_shard(), dtype)
         return [tf.distribute.get_replica_context().all_reduce("SUM", own)]

@@ -2,17 +2,18 @@
 
 import functools
 import inspect
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.compat.patching import Original
+from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.embedding.table import ShardedTable
 
 
-def table_of(variable: Any) -> ShardedTable | None:
-    """The table that it is, or that it holds as a Keras variable or a list of one."""
+def table_of(variable: object) -> ShardedTable | None:
+    """Returns the table that `variable` is, or holds as a Keras variable or a list of one."""
     if isinstance(variable, list | tuple) and len(variable) == 1:
         [variable] = variable
     if not isinstance(variable, ShardedTable):
@@ -20,7 +21,10 @@ def table_of(variable: Any) -> ShardedTable | None:
     return variable if isinstance(variable, ShardedTable) else None
 
 
-def look_up(table: ShardedTable, ids: Any, max_norm: Any = None) -> Any:
+def look_up(
+    table: ShardedTable, ids: TensorLike | tf.RaggedTensor, max_norm: TensorLike | None = None
+) -> tf.Tensor | tf.RaggedTensor:
+    """Does `tf.nn.embedding_lookup` in a sharded table."""
     if isinstance(ids, tf.RaggedTensor):
         return ids.with_flat_values(look_up(table, ids.flat_values, max_norm))
     rows = table.sparse_read(ids)
@@ -30,9 +34,12 @@ def look_up(table: ShardedTable, ids: Any, max_norm: Any = None) -> Any:
 
 
 class _DenseLookup(_tf.OpDispatcher):
-    """Asked once TensorFlow's own code has refused the table, however the function was imported."""
+    """Handles `tf.nn.embedding_lookup` once TensorFlow's own code has refused a sharded table.
 
-    def handle(self, args: Any, kwargs: Any) -> Any:
+    Unlike a patch, a dispatcher works however the function was imported.
+    """
+
+    def handle(self, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         given = inspect.signature(tf.compat.v1.nn.embedding_lookup).bind(*args, **kwargs).arguments
         table = table_of(given["params"])
         if table is None:
@@ -46,7 +53,7 @@ def register_dense_lookup() -> None:
     _DenseLookup().register(tf.compat.v1.nn.embedding_lookup)
 
 
-def combine_from_own_rows(original: Original, *args: Any, **kwargs: Any) -> Any:
+def combine_from_own_rows(original: Original, *args: object, **kwargs: object) -> tf.Tensor:
     """Fetches the rows that the ids name, and gives those to the function as a small table."""
     call = inspect.signature(original).bind(*args, **kwargs)
     (table_name, params), (ids_name, ids), *_ = call.arguments.items()

@@ -1,7 +1,6 @@
-"""Regularizers and constraints, which are written for a whole table, on its shards."""
+"""Applies regularizers and constraints, which are written for a whole table, to its shards."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +14,7 @@ _OnRows = Callable[[tf.Tensor], tf.Tensor]
 
 
 def require_sum_over_rows(regularizer: _OnRows, shape: tuple[int, ...]) -> None:
+    """Raises a ValueError unless, on sample rows, the regularizer is a sum over the rows."""
     with tf.init_scope():
         for rows in _samples(shape):
             if not np.isclose(
@@ -27,7 +27,7 @@ def require_sum_over_rows(regularizer: _OnRows, shape: tuple[int, ...]) -> None:
 
 
 def penalty(table: ShardedTable, regularizer: _OnRows) -> tf.Tensor:
-    """The regularizer's value for the whole table.
+    """Returns the regularizer's value for the whole table.
 
     Its gradient is dense. So backpropagation only records how much the penalty counts, as a row
     one past the table's end, and `penalty_gradient` does the rest at each owner.
@@ -51,15 +51,21 @@ def penalty(table: ShardedTable, regularizer: _OnRows) -> tf.Tensor:
 
 
 def penalty_gradient(regularizer: _OnRows, rows: tf.Tensor) -> tf.Tensor:
+    """Returns the regularizer's gradient at `rows`."""
     with tf.GradientTape() as tape:
         tape.watch(rows)
         value = tf.convert_to_tensor(regularizer(rows))
     return tape.gradient(value, rows, unconnected_gradients=tf.UnconnectedGradients.ZERO)
 
 
-def over_all_rows(constraint: _OnRows, shape: tuple[int, ...]) -> Callable[[Any], tf.Tensor]:
-    """Adapts a constraint to one shard. The other shards are there as a single row with their
-    columns' norms, which is all that a constraint on norms sees of them."""
+def over_all_rows(
+    constraint: _OnRows, shape: tuple[int, ...]
+) -> Callable[[ShardedTable], tf.Tensor]:
+    """Adapts a constraint on the whole table to one shard.
+
+    The other shards appear as a single row with their columns' norms, which is all that a
+    constraint on norms sees of them.
+    """
 
     def with_others(own: tf.Tensor, their_squares: tf.Tensor) -> tf.Tensor:
         others = tf.cast(tf.sqrt(tf.maximum(their_squares, 0)), own.dtype)
@@ -74,7 +80,7 @@ def over_all_rows(constraint: _OnRows, shape: tuple[int, ...]) -> Callable[[Any]
                     f"{constraint!r} does neither."
                 )
 
-    def constrain(table: Any) -> tf.Tensor:
+    def constrain(table: ShardedTable) -> tf.Tensor:
         own = tf.convert_to_tensor(table)
         squares = _column_squares(own)
         total = tf.distribute.get_replica_context().all_reduce("SUM", squares)
@@ -88,5 +94,6 @@ def _column_squares(rows: tf.Tensor) -> tf.Tensor:
 
 
 def _samples(shape: tuple[int, ...]) -> list[tf.Tensor]:
+    """Returns a few random rows at several scales, on which to try a function out."""
     rows = np.random.default_rng(0).normal(size=(7, *shape[1:]))
     return [tf.constant(rows * scale, tf.float32) for scale in (0.01, 1, 100)]

@@ -9,13 +9,13 @@ import copy
 import inspect
 import math
 import secrets
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.values import TensorLike
+from collective_strategy.embedding.sources import Initializer
 
 _SAME_ORDER = {"Identity", "Reshape", "ExpandDims", "Squeeze", "StopGradient", "EnsureShape"}
 _ELEMENT_WISE = {
@@ -36,11 +36,13 @@ _TRIES_A_VALUE = 64
 
 
 class Piecewise:
-    def __init__(self, make: Callable[[], Any], dtype: Any) -> None:
-        self.result: Any = None
+    """Traces an initializer, and after `prepare` computes any rows of its result."""
+
+    def __init__(self, make: Initializer, dtype: tf.DType | None) -> None:
+        self.result: TensorLike = None
         self._op_seeds_used = 0
 
-        def trace() -> Any:
+        def trace() -> tf.Tensor | None:
             # A new graph would give every table the same op seed. This is the next eager one.
             graph, seeded = tf.compat.v1.get_default_graph(), _tf.context.global_seed() is not None
             first = copy.copy(_tf.context.context()._rng).randint(0, 2**31 - 1) if seeded else 0
@@ -56,21 +58,22 @@ class Piecewise:
         self._graph = self._function.graph
         for _ in range(self._op_seeds_used):
             _tf.context.internal_operation_seed()  # As the eager ops would have.
-        self._known: dict[str, Any] = {}
+        self._known: dict[str, TensorLike] = {}
         self._on_demand: list[tf.Operation] = []
         self.streams: dict[str, list[int]] = {}  # Each random op's key and counter.
 
     @property
     def is_traced(self) -> bool:
-        """If not, the result was computed outside TensorFlow, and is whole already."""
+        """Whether the result is symbolic. If not, it was computed whole, outside TensorFlow."""
         return any(map(tf.is_symbolic_tensor, tf.nest.flatten(self.result)))
 
-    def whole(self) -> Any:
+    def whole(self) -> TensorLike:
+        """Computes the whole result at once."""
         with tf.init_scope():
             return self._function() if self.is_traced else self.result
 
     def prepare(self) -> None:
-        """Computes the small tensors."""
+        """Computes the small tensors, or raises NotImplementedError if an op needs all rows."""
         captured = {inner.name: outer for outer, inner in self._graph.captures}
         for op in self._graph.get_operations():
             large = any(_size(each) >= _size(self.result) for each in op.outputs)
@@ -88,12 +91,14 @@ class Piecewise:
                 self.streams[op.name] = self._stream_of(op)
 
     def _require_on_demand(self, op: tf.Operation) -> None:
+        """Notes that `op` is to be computed a stretch at a time, or raises if it cannot be."""
         kinds = _SAME_ORDER | _ELEMENT_WISE | _RANDOM | _STORED | {"Fill", "Range", "BroadcastTo"}
         if op.type not in kinds or _size(op.outputs[0]) != _size(self.result):
             raise NotImplementedError(f"its {op.type} op needs all rows at once")
         self._on_demand.append(op)
 
     def _stream_of(self, op: tf.Operation) -> list[int]:
+        """Returns the key and the first counter of a random op."""
         if op.type not in _STATELESS_FORMS:
             key, counter = (np.asarray(self._known[each.name]).tolist() for each in op.inputs[1:3])
             return [key[0], counter[0] + (counter[1] << 64)]
@@ -118,13 +123,16 @@ class Piecewise:
         )
 
     def rows(self, block: range) -> tf.Tensor:
+        """Computes the rows of the result whose ids are in `block`."""
         shape = self.result.shape[1:]
         width = math.prod(shape)
         flat = self.elements(self.result, block.start * width, block.stop * width)
         return tf.reshape(flat, [len(block), *shape])
 
-    def elements(self, tensor: tf.Tensor, start: int, stop: int, shape: Any = None) -> tf.Tensor:
-        """A stretch of the tensor, broadcast to `shape` and flattened."""
+    def elements(
+        self, tensor: tf.Tensor, start: int, stop: int, shape: tuple[int, ...] | None = None
+    ) -> tf.Tensor:
+        """Computes a stretch of the tensor, as it is when broadcast to `shape` and flattened."""
         if tensor.name in self._known:
             value = np.asarray(self._known[tensor.name])
             if value.ndim == 0:
@@ -142,11 +150,12 @@ class Piecewise:
         return self.elements(source, start, stop, shape if op.type == "BroadcastTo" else None)
 
     def _random(self, op: tf.Operation, start: int, stop: int) -> tf.Tensor:
+        """Draws a stretch of a random op's values, by moving its counter to `start`."""
         kind, dtype = _STATELESS_FORMS.get(op.type, op.type), op.outputs[0].dtype
         values_a_count = 2 if dtype == tf.float64 else 4
-        groups, extra = divmod(start, values_a_count)
+        counts, extra = divmod(start, values_a_count)
         key, counter = self.streams[op.name]
-        counter += groups * (values_a_count * _TRIES_A_VALUE if "Truncated" in kind else 1)
+        counter += counts * (values_a_count * _TRIES_A_VALUE if "Truncated" in kind else 1)
         return getattr(tf.raw_ops, kind)(
             shape=[stop - start + extra],
             key=np.array([key], np.uint64),
@@ -160,7 +169,8 @@ def _size(tensor: tf.Tensor) -> int:
     return tensor.shape.num_elements() or 0
 
 
-def _run(op: tf.Operation, inputs: list[Any]) -> Any:
+def _run(op: tf.Operation, inputs: list[TensorLike]) -> tf.Tensor | list[tf.Tensor]:
+    """Runs a traced op eagerly on `inputs`."""
     function = getattr(tf.raw_ops, op.type)
     names = inspect.signature(function).parameters
     arguments = {name: op.get_attr(name) for name in op.node_def.attr if name in names}

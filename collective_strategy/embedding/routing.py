@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.devices.names import is_gpu
 
 BLOCK_BYTES = 8 << 20
@@ -18,10 +19,12 @@ _BOOKKEEPING_BYTES_A_ROW = 24
 
 
 class Route(NamedTuple):
-    rows: tf.Tensor  # Within the owners' shards, grouped by owner.
+    """Says which replica owns each of some ids, and where its row is in that replica's shard."""
+
+    rows: tf.Tensor  # Within the owners' shards, in the order of the owners.
     counts: tf.Tensor  # For each owner.
     places: tf.Tensor  # Of each id in `rows`.
-    problem: tf.Tensor
+    problem: tf.Tensor  # An error message if an id is out of range, or else empty.
 
     def arrange(self, values: tf.Tensor, device: str) -> tf.Tensor:
         """Puts a value for each id in the order of `rows`, adding those of a repeated one."""
@@ -31,15 +34,19 @@ class Route(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """Which replica owns a row is up to the routing op. Nothing stored depends on it."""
+class TableLayout:
+    """Describes a table, and how its rows are split over the replicas.
+
+    Which replica owns a row is up to the routing op. Nothing stored depends on it.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: tf.DType
     num_replicas: int
 
-    def route(self, ids: Any, distinct: bool) -> Route:
+    def route(self, ids: TensorLike, distinct: bool) -> Route:
+        """Finds the owners of `ids`. With `distinct`, a repeated id gets only one row."""
         with tf.device(HOST):
             return Route(
                 *raw_ops.collective_strategy_route(
@@ -66,12 +73,13 @@ class Layout:
         return max(1, BLOCK_BYTES // row_bytes, self.shape[0] // _MOST_BLOCKS)
 
     def blocks(self, part: int = 0, num_parts: int = 1) -> list[range]:
-        """The ids of one of several equal stretches of the table."""
+        """Returns the blocks of ids that make up one of `num_parts` equal stretches."""
         start, stop = (-(-self.shape[0] * each // num_parts) for each in (part, part + 1))
         step = self.rows_a_block
         return [range(first, min(first + step, stop)) for first in range(start, stop, step)]
 
     def label(self, what: str) -> str:
+        """Returns the label of a collective on this table, which is the same on all workers."""
         # Keras numbers its names, and one worker may have made more layers than another.
         return f"{what} of a table {list(self.shape)}"
 
@@ -82,9 +90,9 @@ def ids_of(block: range) -> tf.Tensor:
 
 def fetch(
     launcher: CollectiveReplicaLauncher,
-    layout: Layout,
+    layout: TableLayout,
     shard: tf.Variable,
-    ids: Any,
+    ids: TensorLike,
     distinct: bool,
 ) -> tf.Tensor:
     """Returns the rows at `ids`, wherever they are."""
@@ -100,13 +108,16 @@ def fetch(
 
 def deliver(
     launcher: CollectiveReplicaLauncher,
-    layout: Layout,
-    ids: Any,
+    layout: TableLayout,
+    ids: TensorLike,
     values: list[tf.Tensor],
     merge: bool,
 ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-    """Sends each of `values`, a row for each id, to the owners. Returns the rows of this replica's
-    shard that were addressed, and their values. `merge` first adds up a sender's repeated ids."""
+    """Sends each of `values`, which has a row for each id, to the ids' owners.
+
+    Returns the rows of this replica's shard that were addressed, and their values. `merge` first
+    adds up a sender's repeated ids.
+    """
     route = layout.route(ids, merge)
     rows, _ = launcher.all_to_all(
         route.rows, route.counts, layout.label("ids of an update"), problem=route.problem
@@ -117,8 +128,10 @@ def deliver(
         return rows, [launcher.all_to_all(each, route.counts, label)[0] for each in arranged]
 
 
-def keep_own(layout: Layout, replica: int, ids: Any, values: tf.Tensor) -> tf.IndexedSlices:
-    """The part of an update that is for one replica's shard."""
+def keep_own(
+    layout: TableLayout, replica: int, ids: TensorLike, values: tf.Tensor
+) -> tf.IndexedSlices:
+    """Returns the part of an update that is for one replica's shard."""
     route = layout.route(ids, False)
     check = tf.debugging.Assert(tf.equal(route.problem, ""), [route.problem])
     with tf.control_dependencies([check]):
@@ -129,7 +142,10 @@ def keep_own(layout: Layout, replica: int, ids: Any, values: tf.Tensor) -> tf.In
 
 
 def read(shard: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
-    """Unlike `sparse_read`, it does not list the shard among a function's variables."""
+    """Gathers rows of a shard.
+
+    Unlike `sparse_read`, it does not list the shard among a function's variables.
+    """
     found = tf.raw_ops.ResourceGather(resource=shard.handle, indices=rows, dtype=shard.dtype)
     found.set_shape(rows.shape.concatenate(shard.shape[1:]))
     return found

@@ -10,25 +10,31 @@ import tensorflow as tf
 from collective_strategy.compat.patches import Occasion
 from collective_strategy.compat.patching import install
 from collective_strategy.context_variables import setting
+from collective_strategy.cross_device.values import TensorLike
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding import lookups
-from collective_strategy.embedding.creation import create_table, takes_partitions
+from collective_strategy.embedding.creation import InitialValue, create_table, takes_partitions
 from collective_strategy.embedding.penalties import over_all_rows
 from collective_strategy.embedding.piecewise import Piecewise
 
-_strategy: contextvars.ContextVar[Any] = contextvars.ContextVar("embedding_scope", default=None)
+_strategy: contextvars.ContextVar[GroupStrategy | None] = contextvars.ContextVar(
+    "embedding_scope", default=None
+)
 
 
-def strategy_in_scope() -> Any:
-    """The strategy whose embedding scope the caller is in, or None."""
+def strategy_in_scope() -> GroupStrategy | None:
+    """Returns the strategy whose embedding scope the caller is in, or None."""
     return _strategy.get()
 
 
 def unsharded() -> contextlib.AbstractContextManager[None]:
+    """Suspends the embedding scope, so that variables made in the block are not sharded."""
     return setting(_strategy, None)
 
 
 @contextlib.contextmanager
-def embedding_scope(strategy: Any) -> Iterator[None]:
+def embedding_scope(strategy: GroupStrategy) -> Iterator[None]:
+    """Shards the variables that are made in the block. See `CollectiveStrategy.embedding_scope`."""
     if not tf.compat.v1.executing_eagerly_outside_functions():
         raise NotImplementedError(
             "Sharded tables need eager execution or tf.function, not v1 graphs."
@@ -45,6 +51,7 @@ def embedding_scope(strategy: Any) -> Iterator[None]:
 
 
 def _create(next_creator: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+    """Makes a table of a floating-point variable that has rows, and passes any other on."""
     strategy, value = strategy_in_scope(), kwargs.get("initial_value")
     on_read = kwargs.get("synchronization") == tf.VariableSynchronization.ON_READ
     if strategy is None or on_read or value is None:
@@ -61,8 +68,10 @@ def _create(next_creator: Callable[..., tf.Variable], **kwargs: Any) -> tf.Varia
     return table
 
 
-def _describe(value: Any, shape: Any, dtype: Any) -> tuple[Any, tf.TensorShape, tf.DType]:
-    """Finds the shape and dtype without making the value."""
+def _describe(
+    value: InitialValue, shape: tf.TensorShape | None, dtype: tf.DType | None
+) -> tuple[InitialValue, tf.TensorShape, tf.DType]:
+    """Returns an initial value with its shape and dtype, if possible without computing it."""
     if shape is not None and dtype is not None:
         return value, tf.TensorShape(shape), tf.as_dtype(dtype)
     if takes_partitions(value):
@@ -80,6 +89,5 @@ def _describe(value: Any, shape: Any, dtype: Any) -> tuple[Any, tf.TensorShape, 
         raise ValueError(
             "Inside a tf.function, give a sharded variable a function as its initial value."
         )
-    if not hasattr(value, "dtype"):
-        value = tf.convert_to_tensor(value, dtype)
-    return value, tf.TensorShape(value.shape), tf.as_dtype(dtype or value.dtype)
+    array: TensorLike = value if hasattr(value, "dtype") else tf.convert_to_tensor(value, dtype)
+    return array, tf.TensorShape(array.shape), tf.as_dtype(dtype or array.dtype)

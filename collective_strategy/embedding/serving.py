@@ -3,7 +3,7 @@
 import contextvars
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
 import tensorflow as tf
 
@@ -11,11 +11,14 @@ from collective_strategy.context_variables import setting
 from collective_strategy.embedding.table import ShardedTable, numpy_gives
 from collective_strategy.embedding.transfer import TableTransfer
 
-_served: contextvars.ContextVar[Any] = contextvars.ContextVar("served", default=None)
+_Result = TypeVar("_Result")
+_served: contextvars.ContextVar[TableTransfer | None] = contextvars.ContextVar(
+    "served", default=None
+)
 
 
-def workers_by_path(transfer: TableTransfer, path: Any) -> list[list[int]]:
-    """The ranks that named each of the paths."""
+def workers_by_path(transfer: TableTransfer, path: str | os.PathLike[str]) -> list[list[int]]:
+    """Returns, for each path that any worker gave, the ranks that gave it. All must call it."""
     path = os.fsdecode(path)
     named: dict[str, list[int]] = {}
     for rank, each in enumerate(
@@ -25,8 +28,13 @@ def workers_by_path(transfer: TableTransfer, path: Any) -> list[list[int]]:
     return list(named.values())
 
 
-def write_with_peers(transfer: TableTransfer, writer: int, write: Callable[[], Any]) -> Any:
-    """Calls `write` on the writer, where `blocks` then works."""
+def write_with_peers(
+    transfer: TableTransfer, writer: int, write: Callable[[], _Result]
+) -> _Result | None:
+    """Calls `write` on the worker `writer`, while the others supply what it asks of `blocks`.
+
+    Returns the result of `write` on the writer, and None on the others.
+    """
     if transfer.rank != writer:
         while (number := transfer.check_in(None)[writer]) is not None:
             for _ in transfer.read_blocks(
@@ -41,11 +49,13 @@ def write_with_peers(transfer: TableTransfer, writer: int, write: Callable[[], A
 
 
 def is_served() -> bool:
+    """Whether the caller is the writer in `write_with_peers`."""
     return _served.get() is not None
 
 
 def blocks(table: ShardedTable) -> Iterator[tuple[int, tf.Tensor]]:
     """Yields the whole table's rows in order, each block with its first id."""
     transfer = _served.get()
+    assert transfer is not None, "Only the writer in `write_with_peers` is served."
     transfer.check_in(table.number)
     return transfer.read_blocks(table, [transfer.rank])

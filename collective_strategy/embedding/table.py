@@ -1,7 +1,5 @@
-"""The variable that stands for a whole table, of which each replica holds some rows."""
+"""Defines the variable that represents a whole table, of which each replica holds some rows."""
 
-import contextlib
-import contextvars
 import dataclasses
 import functools
 import weakref
@@ -13,43 +11,40 @@ import tensorflow as tf
 
 from collective_strategy import partition
 from collective_strategy.compat import _tf
-from collective_strategy.context_variables import setting
-from collective_strategy.cross_device import ordering
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.local_replicas import on_each_replica
-from collective_strategy.cross_device.values import forbid_gathering
+from collective_strategy.cross_device.values import TensorLike
+from collective_strategy.distribute.base import GroupStrategy
+from collective_strategy.distribute.extended import CollectiveExtended
 from collective_strategy.distribute.replica import CollectiveReplicaContext
 from collective_strategy.distribute.variables import LikePlainVariable
 from collective_strategy.embedding import in_steps, routing
+from collective_strategy.embedding.gradient import flatten_slices
+from collective_strategy.embedding.sources import Whole
 from collective_strategy.embedding.transfer import transferring
+from collective_strategy.embedding.views import (
+    ALL_OWN_ROWS,
+    Snapshot,
+    Window,
+    current_window,
+    numpy_gives,
+    numpy_substitute,
+    seen_as,
+)
 
-ALL_OWN_ROWS = object()
-_tables: "weakref.WeakKeyDictionary[Any, dict[int, Any]]" = weakref.WeakKeyDictionary()
-_window: contextvars.ContextVar[Any] = contextvars.ContextVar("window", default=None)
-_stand_in: contextvars.ContextVar[Any] = contextvars.ContextVar("stand_in", default=None)
+__all__ = [
+    "ALL_OWN_ROWS",
+    "ShardedTable",
+    "Snapshot",
+    "TableSpec",
+    "flatten_slices",
+    "numpy_gives",
+    "seen_as",
+]
 
-
-def seen_as(rows: Any) -> contextlib.AbstractContextManager[None]:
-    """Makes every table read and update as only these rows of the replica's shard, so that code
-    which works row by row, as an optimizer's does, runs unchanged on a table and its slots."""
-    return setting(_window, rows)
-
-
-def numpy_gives(stand_in: Callable[["ShardedTable"], Any]) -> Any:
-    """Makes a table's `numpy` return something that does not need the whole of it in memory."""
-    return setting(_stand_in, stand_in)
-
-
-@dataclasses.dataclass(frozen=True)
-class Snapshot:
-    """A worker's own rows, to assign back later."""
-
-    shape: tf.TensorShape
-    shards: list[tf.Tensor]
-
-    @classmethod
-    def of(cls, table: "ShardedTable") -> "Snapshot":
-        return cls(table.shape, [shard.read_value() for shard in table.values])
+_tables: "weakref.WeakKeyDictionary[CollectiveExtended, dict[int, weakref.ref[ShardedTable]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class TableSpec(_tf.SaveSpec):
@@ -61,9 +56,18 @@ class TableSpec(_tf.SaveSpec):
 
 
 class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
-    """Its `shape` is the whole table's, and its `values` are this worker's shards."""
+    """A variable whose rows are split over the replicas.
 
-    def __init__(self, strategy: Any, layout: routing.Layout, fill: Any, trainable: bool) -> None:
+    Its `shape` is the whole table's, and its `values` are this worker's shards.
+    """
+
+    def __init__(
+        self,
+        strategy: GroupStrategy,
+        layout: routing.TableLayout,
+        fill: TensorLike,
+        trainable: bool,
+    ) -> None:
         shards, self._watched = [], []
         for launcher in strategy.group.launchers:
             with tf.device(launcher.device):
@@ -73,8 +77,8 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
                 self._watched.append(_tf.ResourceVariable(layout.no_rows(), trainable))
         super().__init__(strategy, shards, tf.VariableAggregation.NONE)
         self.layout = layout
-        self.row_constraint: Any = None
-        self.regularizer_in_loss: Any = None
+        self.row_constraint: Callable[[ShardedTable], tf.Tensor] | None = None
+        self.regularizer_in_loss: Callable[[tf.Tensor], tf.Tensor] | None = None
         self._merging_lookups: set[bool] = set()
         by_number = _tables.setdefault(strategy.extended, {})
         self.number = len(by_number)  # The same on every worker.
@@ -92,7 +96,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         return self.shape
 
     @property
-    def constraint(self) -> Any:
+    def constraint(self) -> Callable[["ShardedTable"], tf.Tensor] | None:
         return self.row_constraint
 
     @property
@@ -107,8 +111,11 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         return self._merging_lookups == {True}
 
     @staticmethod
-    def numbered(strategy: Any, number: int) -> Any:
-        return _tables[strategy.extended][number]()
+    def numbered(strategy: GroupStrategy, number: int) -> "ShardedTable":
+        """Returns the strategy's table that has this `number`."""
+        table = _tables[strategy.extended][number]()
+        assert table is not None, f"This worker has dropped its table number {number}."
+        return table
 
     def __repr__(self) -> str:
         name, shape, dtype, replicas = dataclasses.astuple(self.layout)
@@ -116,7 +123,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     __str__ = __repr__
 
-    def __deepcopy__(self, memo: Any) -> "ShardedTable":
+    def __deepcopy__(self, memo: dict[int, object]) -> "ShardedTable":
         with tf.init_scope():
             copy = ShardedTable(self.distribute_strategy, self.layout, 0, self.trainable)
             copy.row_constraint = self.row_constraint
@@ -124,8 +131,13 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     # Reading
 
-    def sparse_read(self, indices: Any, name: str | None = None, merged: bool = False) -> tf.Tensor:
-        """A collective: every replica must look up, if only no ids."""
+    def sparse_read(
+        self, indices: TensorLike, name: str | None = None, merged: bool = False
+    ) -> tf.Tensor:
+        """Returns the rows at `indices`. Every replica must call it, even one with no ids.
+
+        `merged` says that on one device the lookup's gradient would have no repeated rows.
+        """
         ids = tf.convert_to_tensor(indices, dtype_hint=tf.int64)
         if not ids.dtype.is_integer:
             raise TypeError(f"The ids for {self!r} must be integers, not {ids.dtype.name}.")
@@ -144,6 +156,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         return self.as_rows_at(ids, rows)
 
     def _fetch(self, ids: tf.Tensor) -> tf.Tensor:
+        """Returns the rows at `ids` to the calling replica, with no gradient."""
         shard = self.own_shard()
         return tf.distribute.get_replica_context().launch(
             lambda each, own: routing.fetch(each, self.layout, shard, own, True), ids
@@ -157,6 +170,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         )
 
     def fetch_for_worker(self, ids: tf.Tensor, distinct: bool) -> tf.Tensor:
+        """Returns the rows at `ids`, from outside the replicas. All workers must call it."""
         wanted = [ids] + [tf.zeros([0], tf.int64)] * (len(self.values) - 1)
         return on_each_replica(
             self.distribute_strategy.group,
@@ -166,8 +180,8 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     def numpy(self) -> Any:
         """Gathers the whole table on every worker."""
-        if stand_in := _stand_in.get():
-            return stand_in(self)
+        if substitute := numpy_substitute.get():
+            return substitute(self)
         if self.replica_context() or not tf.executing_eagerly():
             self.refuse_whole_read()
         with transferring(self.distribute_strategy, f"reading a table {self.shape}") as transfer:
@@ -179,8 +193,8 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
                 )
         return whole
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        if _stand_in.get():
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        if numpy_substitute.get():
             raise ValueError(
                 f"This format needs the whole of {self!r} in memory. Save to a .keras file, a "
                 ".weights.h5 file with no `max_shard_size`, a SavedModel or a tf.train.Checkpoint."
@@ -207,8 +221,8 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         raise AttributeError(f"A sharded table has no attribute {name!r}.")
 
     def _dense_var_to_tensor(
-        self, dtype: Any = None, name: Any = None, as_ref: bool = False
-    ) -> Any:
+        self, dtype: tf.DType | None = None, name: str | None = None, as_ref: bool = False
+    ) -> tf.Tensor:
         return tf.convert_to_tensor(self._get(), dtype, name=name)
 
     def refuse_whole_read(self) -> NoReturn:
@@ -220,9 +234,13 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     # Writing
 
-    def assign(self, value: Any, *_: Any, **__: Any) -> "ShardedTable":
-        """Each worker takes its own rows from the whole value, which may be anything that has a
-        `shape` and can be sliced."""
+    def assign(
+        self, value: "Whole | ShardedTable | Snapshot", *_: object, **__: object
+    ) -> "ShardedTable":
+        """Sets the table, each worker taking its own rows from the whole `value`.
+
+        The value may be anything that has a `shape` and can be sliced.
+        """
         if self._rows_in_view() is not None:
             return self._update_view("assign", "scatter_update", value)
         if not isinstance(value, ShardedTable | Snapshot):
@@ -233,17 +251,18 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             self.values[index].assign(sources[index])
         return self
 
-    def assign_add(self, value: Any, *_: Any, **__: Any) -> "ShardedTable":
+    def assign_add(self, value: Whole, *_: object, **__: object) -> "ShardedTable":
         if self._rows_in_view() is not None:
             return self._update_view("assign_add", "scatter_add", value)
         return self._update_from_whole("scatter_add", value)
 
-    def assign_sub(self, value: Any, *_: Any, **__: Any) -> "ShardedTable":
+    def assign_sub(self, value: Whole, *_: object, **__: object) -> "ShardedTable":
         if self._rows_in_view() is not None:
             return self._update_view("assign_sub", "scatter_sub", value)
         return self._update_from_whole("scatter_sub", value)
 
-    def _update_view(self, dense: str, sparse: str, value: Any) -> "ShardedTable":
+    def _update_view(self, dense: str, sparse: str, value: Whole) -> "ShardedTable":
+        """Updates the rows in view, by the shard's `dense` method if all are, else by `sparse`."""
         rows, shard, value = self._rows_in_view(), self.own_shard(), tf.convert_to_tensor(value)
         if rows is ALL_OWN_ROWS:
             getattr(shard, dense)(value, read_value=False)
@@ -251,7 +270,8 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             getattr(shard, sparse)(tf.IndexedSlices(value, rows))
         return self
 
-    def _update_from_whole(self, method: str, value: Any) -> "ShardedTable":
+    def _update_from_whole(self, method: str, value: Whole) -> "ShardedTable":
+        """Applies the scatter `method` with this worker's rows of a whole table's `value`."""
         if isinstance(value, tf.IndexedSlices):
             return self._scatter(method, value)
         if tf.is_tensor(value) or not hasattr(value, "shape"):
@@ -262,13 +282,16 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             self._scatter_own(method, routing.ids_of(block), rows)
         return self
 
-    def _require_own_shape(self, value: Any) -> None:
+    def _require_own_shape(self, value: "Whole | ShardedTable | Snapshot") -> None:
         if not self.shape.is_compatible_with(value.shape):
             raise ValueError(f"{self!r} cannot take a value of shape {tuple(value.shape)}.")
 
     def _scatter(self, method: str, delta: tf.IndexedSlices) -> "ShardedTable":
-        """Inside the replicas, each one's rows reach their owners. Outside, all workers must pass
-        the same rows, as for a mirrored variable."""
+        """Applies the scatter `method` to the rows that `delta` names.
+
+        Inside the replicas, each one's rows reach their owners. Outside, all workers must pass the
+        same rows, as for a mirrored variable.
+        """
         ids, values = flatten_slices(delta, self)
         context, shard = self.replica_context(), self.own_shard()
         if self._rows_in_view() is ALL_OWN_ROWS:
@@ -288,6 +311,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         return self
 
     def _scatter_own(self, method: str, ids: tf.Tensor, values: tf.Tensor) -> None:
+        """Applies the part of an update that is for the caller's shards, and sends nothing."""
         first = self.distribute_strategy.group.launchers[0].rank
         for index in self._shards_in_charge():
             own = routing.keep_own(self.layout, first + index, ids, values)
@@ -296,6 +320,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
     # Where the caller is
 
     def replica_context(self) -> CollectiveReplicaContext | None:
+        """Returns the context of the replica that the caller runs in, or None outside them."""
         context = tf.distribute.get_replica_context()
         if not isinstance(context, CollectiveReplicaContext):
             return None
@@ -308,14 +333,17 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         return context.index if context else _tf.distribute_lib.get_update_replica_id()
 
     def own_shard(self) -> tf.Variable:
+        """Returns the shard of the replica that is running or being updated, or else the first."""
         return self.values[self._own_index() or 0]
 
     def _shards_in_charge(self) -> range:
+        """Returns the local shards that the caller updates: its replica's, or else all."""
         index = self._own_index()
         return range(len(self.values)) if index is None else range(index, index + 1)
 
-    def _rows_in_view(self) -> Any:
-        rows = _window.get()
+    def _rows_in_view(self) -> Window | None:
+        """Returns the rows of its shard that the table now acts as, or None for the whole table."""
+        rows = current_window.get()
         updating = _tf.distribute_lib.get_update_replica_id() is not None
         return ALL_OWN_ROWS if rows is None and updating else rows
 
@@ -330,26 +358,34 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
     def _restore_from_tensors(self, restored: dict[str, tf.Tensor]) -> None:
         self.assign(restored["VARIABLE_VALUE"])
 
-    def _copy_trackable_to_cpu(self, object_map: Any) -> NoReturn:
+    def _copy_trackable_to_cpu(self, object_map: object) -> NoReturn:
         raise NotImplementedError(
             f"An asynchronous checkpoint would copy all of {self!r}. Leave `enable_async` off."
         )
 
     def _export_to_saved_model_graph(
-        self, object_map: Any = None, tensor_map: Any = None, options: Any = None, **kwargs: Any
-    ) -> list[Any]:
+        self,
+        object_map: Any = None,
+        tensor_map: object = None,
+        options: tf.saved_model.SaveOptions | None = None,
+        **kwargs: object,
+    ) -> list[tf.Tensor]:
         resources = self._exported._export_to_saved_model_graph(
             object_map=object_map, tensor_map=tensor_map, options=options, **kwargs
         )
         object_map[self] = object_map[self._exported]
         return resources
 
-    def _write_object_proto(self, proto: Any, options: Any) -> None:
+    def _write_object_proto(
+        self, proto: object, options: tf.saved_model.SaveOptions | None
+    ) -> None:
         self._exported._write_object_proto(proto, options)
 
 
 def _add_scatter(method: str) -> None:
-    def scatter(self: ShardedTable, sparse_delta: tf.IndexedSlices, *_: Any, **__: Any) -> Any:
+    def scatter(
+        self: ShardedTable, sparse_delta: tf.IndexedSlices, *_: object, **__: object
+    ) -> ShardedTable:
         return self._scatter(method, sparse_delta)
 
     setattr(ShardedTable, method, scatter)
@@ -357,42 +393,3 @@ def _add_scatter(method: str) -> None:
 
 for _kind in ("add", "sub", "update", "mul", "div", "min", "max"):
     _add_scatter(f"scatter_{_kind}")
-
-
-def flatten_slices(slices: Any, table: ShardedTable) -> tuple[tf.Tensor, tf.Tensor]:
-    if not isinstance(slices, tf.IndexedSlices):
-        raise TypeError(
-            f"An update or gradient for {table!r} must be a tf.IndexedSlices, not "
-            f"{type(slices).__name__}. Arithmetic on one makes it dense: change its `values`."
-        )
-    ids = tf.reshape(tf.cast(slices.indices, tf.int64), [-1])
-    values = tf.convert_to_tensor(slices.values, table.dtype)
-    return ids, tf.reshape(values, [-1, *table.layout.shape[1:]])
-
-
-@tf.RegisterGradient("CollectiveStrategyRowsOf")
-def _rows_of_gradient(op: tf.Operation, upstream: Any) -> tuple[Any, ...]:
-    """The replica's own, by the whole table's ids. Applying it takes it to the owners."""
-    shape = op.get_attr("table_shape")
-    dense_shape = tf.constant(shape, tf.int32 if shape[0] < 2**31 else tf.int64)  # As a cond's.
-    if not tf.executing_eagerly():
-        graphs = ordering.graphs_around(tf.compat.v1.get_default_graph())
-        if any(isinstance(graph, _tf.WhileGradientGraph) for graph in graphs):
-            raise NotImplementedError(
-                "TensorFlow adds up a loop's gradients in a tensor of the whole table's size. Look "
-                "the rows of a sharded table up before the loop."
-            )
-        # Hidden, because the other branch of a cond gives another shape.
-        dense_shape = tf.raw_ops.PlaceholderWithDefault(input=dense_shape, shape=[len(shape)])
-    values = tf.reshape(upstream, [-1, *shape[1:]])
-    gradient = tf.IndexedSlices(values, tf.reshape(op.inputs[1], [-1]), dense_shape)
-    forbid_gathering(
-        gradient,
-        "The gradient of a sharded table is not all-reduced. Pass it as it is to a Keras 3 "
-        "optimizer or to the table's scatter_sub, which send each row to its owner.",
-    )
-    return gradient, None, None
-
-
-tf.no_gradient("CollectiveStrategyRoute")
-tf.no_gradient("CollectiveStrategySumByRoute")

@@ -3,16 +3,21 @@
 import contextlib
 import ctypes
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.shared_errors import Task
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding import routing
+from collective_strategy.embedding.sources import BlockSource
+
+if TYPE_CHECKING:
+    from collective_strategy.embedding.table import ShardedTable
 
 _LABEL = "saving, loading or reading a sharded table, which all workers must do together"
 _ADVICE = (
@@ -30,26 +35,35 @@ def transferring(strategy: GroupStrategy, description: str) -> Iterator["TableTr
 
 
 class TableTransfer(Task):
-    """The workers check in before each block, which is where they hear of a failure."""
+    """Reads and fills whole tables, with all workers taking part.
+
+    The workers check in before each block, which is where they hear of a failure.
+    """
 
     def __init__(self, strategy: GroupStrategy, description: str) -> None:
         super().__init__(strategy.group, description, _LABEL, _ADVICE)
         self.strategy, self.rank, self.size = strategy, strategy.rank, strategy.num_workers
 
-    def read_blocks(self, table: Any, readers: Sequence[int]) -> Iterator[tuple[int, tf.Tensor]]:
+    def read_blocks(
+        self, table: "ShardedTable", readers: Sequence[int]
+    ) -> Iterator[tuple[int, tf.Tensor]]:
         """Divides the table among `readers`, and yields this worker's blocks with their first ids.
-        All workers must run it to its end."""
+
+        All workers must run it to its end.
+        """
         for block in self._rounds(table, readers):
             self.check_in(None)
             rows = table.fetch_for_worker(routing.ids_of(block), distinct=False)
             if block:
                 yield block.start, rows
 
-    def fill(self, table: Any, source: Callable[[range], Any], suppliers: Sequence[int]) -> None:
+    def fill(self, table: "ShardedTable", source: BlockSource, suppliers: Sequence[int]) -> None:
         """Sets the table's rows, each block from the `source` of one of `suppliers`."""
         layout = table.layout
 
-        def store(launcher: Any, own: tuple[tf.Variable, range, tf.Tensor]) -> None:
+        def store(
+            launcher: CollectiveReplicaLauncher, own: tuple[tf.Variable, range, tf.Tensor]
+        ) -> None:
             shard, block, values = own
             rows, [values] = routing.deliver(
                 launcher, layout, routing.ids_of(block), [values], merge=False
@@ -63,10 +77,12 @@ class TableTransfer(Task):
             idle = [(shard, range(0), layout.no_rows()) for shard in others]
             on_each_replica(self.group, store, [(first, block, values), *idle])
 
-    def _rounds(self, table: Any, workers: Sequence[int]) -> Iterator[range]:
+    def _rounds(self, table: "ShardedTable", workers: Sequence[int]) -> Iterator[range]:
+        """Yields this worker's block for each round, which is empty if only others have one."""
         parts = [table.layout.blocks(part, len(workers)) for part in range(len(workers))]
         own = parts[workers.index(self.rank)] if self.rank in workers else []
-        rounds = itertools.zip_longest(own, max(parts, key=len), fillvalue=range(0))
+        longest = max(parts, key=len)
+        rounds = itertools.zip_longest(own, longest, fillvalue=range(0))
         for number, (block, _) in enumerate(rounds):
             if number:
                 # glibc keeps the last block's freed buffers, and often fails to reuse them.
@@ -75,6 +91,7 @@ class TableTransfer(Task):
 
 
 def require_eager(task: str) -> None:
+    """Raises NotImplementedError in any graph but that of a SavedModel."""
     if not tf.executing_eagerly() and not _tf.in_save_context():
         raise NotImplementedError(
             f"{task} goes block by block, which a graph cannot do. Call it outside any tf.function."

@@ -33,7 +33,9 @@ class StepsDifferError(ValueError):
 
 
 class Agreement:
-    """Changes the program: it drops dead nodes, marks private ones and sets the seeds.
+    """Compares this worker's program with the others', and settles their differences.
+
+    It changes the program: it drops dead nodes, marks private ones and sets the seeds.
 
     Attributes:
         captures: Those that all workers have, in the same order on each.
@@ -61,7 +63,7 @@ class Agreement:
         self._share_seeds()
 
     def _describe(self, shared: _Live) -> Iterator[tuple[Node | None, str]]:
-        """A line for each shared node. Values go by numbers that are the same on all workers."""
+        """Yields a line for each shared node, naming values by numbers that all workers share."""
         numbers = self._numbers = {value: n for n, value in enumerate(self._program.arguments)}
 
         def named(values: list[Value]) -> list[int]:
@@ -127,7 +129,10 @@ class Agreement:
         return blame(error, "mismatch", rank)
 
     def _keep_private_nodes_apart(self, shared: _Live) -> None:
-        """All workers make whole what any one's private nodes take, so those need no collective."""
+        """Keeps the nodes that only some workers have from needing a collective.
+
+        All workers make whole what any one's private nodes take.
+        """
         body, taken = self._program.body, []
         can_split = True
         for node in body.walk():
@@ -155,7 +160,7 @@ class Agreement:
         return not is_constant and value.dtype != tf.resource
 
     def _share_seeds(self) -> None:
-        """Rank 0's count. It draws one for each op that has none."""
+        """Gives all workers rank 0's seeds. Rank 0 draws one for each op that has none."""
         nodes = [each for each in self._program.body.walk() if not each.is_private]
         drawing = [each for each in nodes if each.kind in draws.STATELESS_FORMS]
         constants = [each for each in nodes if each in self._seed_constants]
@@ -174,7 +179,7 @@ class Agreement:
 
 
 def _find_seed_constants(body: Block, essential: _Live) -> set[Node]:
-    """Those from which the seeds of stateless draws are computed."""
+    """Returns the constants from which the seeds of stateless draws are computed."""
     drawing = (node for node in body.walk() if node in essential and node.effect is Effect.NONE)
     todo = [value for node in drawing if draws.is_draw(node) for value in node.inputs[1:2]]
     seen: set[Node] = set()
@@ -188,7 +193,10 @@ def _find_seed_constants(body: Block, essential: _Live) -> set[Node]:
 
 
 def _insert_after_sources(block: Block, given: list[Value], new: dict[Value, Node]) -> None:
-    """`given` are the values that the block starts with."""
+    """Inserts each `new` node after the node that makes its value.
+
+    `given` are the values that the block starts with.
+    """
     nodes = [new[value] for value in given if value in new]
     for node in block.nodes:
         nodes += [node, *(new[value] for value in node.outputs if value in new)]

@@ -17,7 +17,7 @@ from collective_strategy.partition.layouts import (
     Layout,
     NodePlan,
     Split,
-    join,
+    common_fact,
 )
 from collective_strategy.partition.program import Attribute, Node, Shape, Value, merge_shapes
 from collective_strategy.partition.rows import Rows
@@ -55,7 +55,7 @@ def is_container_op(node: Node) -> bool:
 
 
 class Containers:
-    """What the containers of a program hold, for one batch shape."""
+    """Tracks what the containers of a program hold, for one batch shape."""
 
     def __init__(self, rows: int) -> None:
         self.has_changed = False
@@ -66,7 +66,7 @@ class Containers:
         self._sources: dict[Value, Value] = {}
 
     def keep_whole(self, container: Fact) -> None:
-        """For one that goes to an op with no rule."""
+        """Makes a container's items whole, because it goes to an op with no rule."""
         if item := self._unify({*container.makers, UNKNOWN_MAKER}, None):
             for maker in item.makers - self._kept_whole:
                 self.keep_whole(Fact(makers=frozenset({maker})))
@@ -108,11 +108,14 @@ class Containers:
         return plan, outputs
 
     def source_of(self, value: Value) -> Value:
-        """The value that was put into an optional, if `value` is known to be that one."""
+        """Returns the value that was put into an optional, if `value` is known to be that one."""
         return self._sources.get(value, value)
 
     def _possible(self, opener: Node, makers: Iterable[Node], arms: Arms) -> set[Node]:
-        """A branch's arms share their optionals, and each arm of its gradient opens its own."""
+        """Returns those of `makers` whose optional `opener` may be opening.
+
+        A branch's arms share their optionals, and each arm of its gradient opens its own.
+        """
         [wanted] = opener.outputs
 
         def may_be_opened(maker: Node) -> bool:
@@ -137,7 +140,7 @@ class Containers:
             return None
         item, stays_whole = found[0], not self._kept_whole.isdisjoint(makers)
         for other in found:
-            item, conflict = join(item, other, self._rows)
+            item, conflict = common_fact(item, other, self._rows)
             stays_whole |= conflict
         if stays_whole:
             if any(each.layout is OPAQUE for each in found):
@@ -188,7 +191,7 @@ def _stacked(layout: Layout) -> Layout:
 
 
 def _shape_given(node: Node, inputs: Sequence[Fact]) -> Shape:
-    """Of the zeros that a list gives for an item that was never written."""
+    """Returns the shape of the zeros that a list gives for an item that was never written."""
     given = inputs[_SHAPE_INPUT[node.kind]] if node.kind in _SHAPE_INPUT else Fact()
     if given.constant is None or not given.shape:
         return None

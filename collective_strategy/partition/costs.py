@@ -16,7 +16,7 @@ HEAVY = {
 
 
 def by_cause(plan: Plan) -> dict[Node, int]:
-    """The bytes that are gathered or computed on every replica, by the node that is to blame."""
+    """Returns the bytes that are gathered or computed on every replica, by the node to blame."""
     wasted: dict[Node, int] = collections.Counter()
     gathered: set[Value] = set()
 
@@ -49,5 +49,5 @@ def total(plan: Plan) -> int:
 
 
 def _only_raises(arm: Block) -> bool:
-    """The arm of an assertion that fails. What it gathers for its message costs nothing."""
+    """Whether this is the failing arm of an assertion, where gathers for a message are free."""
     return {node.effect for node in arm.nodes} - {Effect.NONE} == {Effect.CHECK}

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.partition.layouts import SUM, WHOLE, Fact, Layout
 from collective_strategy.partition.program import DEFERRED, Effect, Node, Value, shape_of
 from collective_strategy.partition.rows import Rows
@@ -36,7 +37,7 @@ class Deferred:
     def __call__(
         self, inputs: Sequence[tf.Tensor], like: Sequence[tf.Tensor | tf.TensorSpec] = ()
     ) -> list[tf.Tensor]:
-        """Adds it to the trace. Its outputs have the dtypes and shapes of `like`."""
+        """Adds the op to the trace. Its outputs have the dtypes and shapes of `like`."""
         if tf.executing_eagerly():
             return self._run_whole(inputs)
         graph = tf.compat.v1.get_default_graph()
@@ -52,7 +53,7 @@ class Deferred:
         return outputs if like else []
 
     def _run_whole(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """For a step that runs eagerly, in which every worker has all of every tensor."""
+        """Runs the op now, in an eager step, where every worker has all of every tensor."""
         needs, _ = self.plan([Fact(WHOLE, shape_of(each)) for each in inputs])
         results: list[tf.Tensor] = []
 
@@ -68,7 +69,7 @@ class Deferred:
             if context.index == 0:
                 results.extend(outputs)
 
-        def on_all(strategy: tf.distribute.Strategy) -> None:
+        def on_all(strategy: GroupStrategy) -> None:
             with with_all_replicas(strategy), _tf.record.stop_recording():
                 strategy.run(on_replica)
 
@@ -76,7 +77,7 @@ class Deferred:
         return results
 
     def node(self, inputs: Sequence[Value], like: Sequence[Value] = ()) -> Node:
-        """The same, for a program that has been read already."""
+        """Returns the op as a node, for a program that has been read already."""
         node = Node(DEFERRED, inputs)
         node.deferred, node.effect = self, self.effect
         for each in like:
@@ -95,7 +96,7 @@ def _gradient(op: tf.Operation, *upstream: tf.Tensor) -> Sequence[tf.Tensor | No
 
 
 def plan_whole(facts: list[Fact]) -> tuple[list[Layout], list[Fact]]:
-    """For a node that passes its inputs on."""
+    """Plans a node that passes its inputs on, whole."""
     return [WHOLE] * len(facts), [Fact(WHOLE, each.shape, each.constant) for each in facts]
 
 

@@ -55,7 +55,10 @@ def is_draw(node: Node) -> bool:
 
 
 def plan_all_rows(node: Node) -> NodePlan:
-    """For a node with a generator in its kernel. The less common kinds take rank 0's numbers."""
+    """Plans a draw of all rows, for a node with a generator in its kernel.
+
+    The less common kinds take rank 0's numbers.
+    """
     needs = (WHOLE,) * len(node.inputs)
     if node.generator:
         return NodePlan(needs, (WHOLE,), trace=_draw_all_rows)
@@ -65,7 +68,7 @@ def plan_all_rows(node: Node) -> NodePlan:
 def plan_own_rows(
     node: Node, inputs: list[Fact], output: Fact, split: Split, is_compiled: bool
 ) -> NodePlan | None:
-    """The plan that draws only the replica's rows, if those lie together in memory."""
+    """Plans to draw only the replica's rows, if those lie together in memory."""
     is_stateless = node.kind in STATELESS_FORMS.values()
     if not (node.generator or (is_stateless and inputs[3].constant in ((_PHILOX,), (_AUTOMATIC,)))):
         return None
@@ -80,7 +83,7 @@ def plan_own_rows(
 def _from_counter(
     rows: Rows, node: Node, inputs: list[tf.Tensor]
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor, tf.Tensor], tf.Tensor]]:
-    """The counter that the draw starts at, and a function that draws a shape from any counter."""
+    """Returns the draw's first counter, and a function that draws a shape from any counter."""
     if not node.generator:
         _, key, start, *rest = inputs
         return start, lambda shape, counter: node.copy([shape, key, counter, *rest])[0]

@@ -35,7 +35,7 @@ def effect_of(op: tf.Operation) -> Effect:
 
 
 def find_live(body: Block, lasting: Collection[Effect]) -> set[Node | Value]:
-    """The nodes and values that the results, and nodes with a `lasting` effect, depend on."""
+    """Returns the nodes and values needed by the results, or by nodes with a `lasting` effect."""
     owners = {inner: node for node in body.walk() for block in node.blocks for inner in block.nodes}
     live: set[Node | Value] = set()
     todo: list[Node | Value] = [*body.results]
@@ -66,7 +66,7 @@ def _sources(value: Value) -> list[Node | Value]:
 
 
 def prune(block: Block, live: set[Node | Value]) -> None:
-    """Drops all else, down to a branch's outputs and a loop's variables."""
+    """Drops all that is not live, down to a branch's outputs and a loop's variables."""
     block.nodes = [node for node in block.nodes if node in live]
     for node in block.nodes:
         if not node.blocks:

@@ -35,7 +35,7 @@ _COLLECTIVES_RESULT = IDENTICAL  # Under this layout, a value is held as a trans
 
 
 class Emitter:
-    """Runs in the replica's context, inside the tf.function that is being traced."""
+    """Adds one replica's ops to the tf.function that is being traced, in that replica's context."""
 
     def __init__(
         self, plan: Plan, scheduler: Scheduler, context: CollectiveReplicaContext, rows: Rows
@@ -66,7 +66,7 @@ class Emitter:
         ]
 
     def _inner_block(self, block: Block, owner: Node, *variables: tf.Tensor) -> list[tf.Tensor]:
-        """For a block that has a graph of its own, whose tensors cannot be used outside."""
+        """Emits a block that has a graph of its own, whose tensors cannot be used outside."""
         outer = self._held, self._checks
         self._held, self._checks = self._held.new_child(), []
         for value, tensor in zip(owner.variables, variables, strict=True):
@@ -164,7 +164,7 @@ class Emitter:
         return op.outputs
 
     def _measure(self, node: Node, index: int) -> tf.Tensor:
-        """The rank, size or shape that one of the node's inputs has on one device."""
+        """Returns the rank, size or shape that one of the node's inputs has on one device."""
         value, dtype = node.inputs[index], node.outputs[index].dtype
         tensor, layout = self._get(value, ANY), self._plan.facts[value].layout
         if node.kind == "Rank":
@@ -186,7 +186,10 @@ class Emitter:
         return self._held[key]
 
     def _once_a_worker(self, node: Node, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        """Prints and calls of Python run on a worker's first replica. Rank 0's results count."""
+        """Runs a print or a call of Python on each worker's first replica.
+
+        Rank 0's results count.
+        """
         used = [each for each in node.outputs if each in self._plan.program.used]
         if used and (node.is_private or any(v.dtype in (tf.resource, tf.variant) for v in used)):
             return node.copy(inputs)

@@ -1,4 +1,4 @@
-"""A step written for one device, run on all replicas with that device's result."""
+"""Runs a step that was written for one device on all replicas, with that device's result."""
 
 import contextlib
 import dataclasses
@@ -10,10 +10,11 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.values import Nest
 from collective_strategy.devices.names import is_gpu
 from collective_strategy.distribute import drift
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input.global_batch import GlobalBatch
-from collective_strategy.distribute.input.staging import Nest
 from collective_strategy.logs import warn_once
 from collective_strategy.partition import costs, effects, reading
 from collective_strategy.partition.agreement import Agreement
@@ -43,7 +44,7 @@ class PartitionedFunction:
     """
 
     def __init__(
-        self, strategy: tf.distribute.Strategy, step: Callable[[Nest], Nest], is_compiled: bool
+        self, strategy: GroupStrategy, step: Callable[[Nest], Nest], is_compiled: bool
     ) -> None:
         self.variables: dict[int, tf.Variable] = {}
         self.last_plan: Plan | None = None
@@ -55,7 +56,7 @@ class PartitionedFunction:
         self._short_batches = 0
 
     def __call__(self, batch: GlobalBatch) -> Nest:
-        """All workers must call it. Each gets the whole result."""
+        """Runs the step on `batch`. All workers must call it, and each gets the whole result."""
         signature = batch.signature()
         if signature not in self._runs:
             with _collector_paused():
@@ -71,18 +72,21 @@ class PartitionedFunction:
         return self._runs[signature](batch)
 
     def restart_draws(self) -> None:
-        """What `tf.random.set_seed` does to a function on one device. All workers must call it."""
+        """Restarts the random draws, as `tf.random.set_seed` does to a function on one device.
+
+        All workers must call it.
+        """
         for trace in self._traces.values():
             for generator in trace.generators:
                 generator.restart()
 
     def _trace(self, batch: GlobalBatch) -> "_Trace":
         if batch.outline not in self._functions:
-            strategy, step, pack = self._strategy, self._step, batch.packer()
+            strategy, step, restructure = self._strategy, self._step, batch.packer()
 
             @tf.autograph.experimental.do_not_convert
             def one_step(*leaves: tf.Tensor) -> Nest:
-                return as_one_device(strategy, lambda: step(pack(leaves)))
+                return as_one_device(strategy, lambda: step(restructure(leaves)))
 
             self._functions[batch.outline] = tf.function(
                 one_step, reduce_retracing=True, jit_compile=self._target.is_compiled
@@ -97,9 +101,7 @@ class PartitionedFunction:
 class _Trace:
     """One trace of the step, and the graphs that have been made from it."""
 
-    def __init__(
-        self, strategy: tf.distribute.Strategy, function: _Concrete, target: Target
-    ) -> None:
+    def __init__(self, strategy: GroupStrategy, function: _Concrete, target: Target) -> None:
         self._strategy, self._function, self._target = strategy, function, target
         self._group = strategy.group
         program = self._program = reading.read(function, target.is_compiled)
@@ -179,8 +181,11 @@ class _Trace:
     def _emit(
         self, plan: Plan, specs: list[tf.TensorSpec], edges: Sequence[int] | None
     ) -> _Concrete:
-        """The function takes the edges unless they are given, each local replica's split arguments,
-        and the whole ones."""
+        """Builds the function that runs `plan` on all local replicas.
+
+        The function takes the edges unless they are given, each local replica's split arguments,
+        and the whole ones.
+        """
         scheduler, arguments = Scheduler(plan), self._program.arguments
         split = [each for each in arguments if isinstance(plan.facts[each].layout, Split)]
         whole = [each for each in arguments if each not in split]
@@ -208,7 +213,7 @@ class _Trace:
                 if context.index == 0:
                     results.extend(outputs)
 
-            self._resources.refresh_stand_ins()
+            self._resources.refresh_scratch_copies()
             self._strategy.run(with_own_arguments)
             return results
 
@@ -233,7 +238,10 @@ class _Run:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Building graphs makes many objects that last, and each collection would visit them all."""
+    """Turns Python's garbage collector off in the block.
+
+    Building graphs makes many objects that last, and each collection would visit them all.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -40,7 +40,10 @@ def small_constant(tensor: tf.Tensor) -> tuple[int, ...] | None:
 
 
 def _evaluate(tensor: tf.Tensor) -> _Known:
-    """Of a tensor that is computed from small constants. Its very shape may depend on them."""
+    """Returns what is known of a tensor that is computed from small constants.
+
+    Its very shape may depend on them.
+    """
     if tensor.dtype.is_integer and not tensor.shape.is_fully_defined():
         value = _tf.try_evaluate_constant(tensor)
         tensor = tensor if value is None else tf.constant(value)
@@ -57,12 +60,12 @@ class Inference:
         self._captures = program.captures
         self._scratch = _tf.FuncGraph("shapes")
         self._answers: dict[Hashable, list[_Known]] = {}
-        self._stand_ins: dict[Hashable, tf.Tensor] = {}
+        self._examples: dict[Hashable, tf.Tensor] = {}
         self._identities: dict[Node, Hashable] = {}
         self._constants: dict[Node, _Known] = {}
 
     def outputs_of(self, node: Node, inputs: Sequence[Fact]) -> list[_Known]:
-        """Each output's shape and constant. An op that would fail has unknown ones."""
+        """Returns each output's shape and constant. An op that would fail has unknown ones."""
         if node.kind == "Const":
             return [self._constant(node)]
         traced: list[_Known] = [(output.shape, None) for output in node.outputs]
@@ -90,7 +93,7 @@ class Inference:
         )
         if question not in self._answers:
             if len(self._answers) > _MOST_ANSWERS:
-                self._answers, self._stand_ins, self._scratch = {}, {}, _tf.FuncGraph("shapes")
+                self._answers, self._examples, self._scratch = {}, {}, _tf.FuncGraph("shapes")
             self._answers[question] = self._ask_tensorflow(node, inputs, folds)
         answer = self._answers[question]
         if not answer:
@@ -109,7 +112,7 @@ class Inference:
         return self._constants[node]
 
     def _identity(self, node: Node) -> Hashable:
-        """All but its inputs that decides a node's outputs."""
+        """Returns everything that decides a node's outputs, apart from its inputs."""
         if node not in self._identities:
             attributes = sorted(node.attributes.items())
             self._identities[node] = (
@@ -122,22 +125,22 @@ class Inference:
     def _ask_tensorflow(self, node: Node, inputs: Sequence[Fact], folds: bool) -> list[_Known]:
         with self._scratch.as_default():
             try:
-                outputs = node.copy(list(map(self._stand_in, node.inputs, inputs)))
+                outputs = node.copy(list(map(self._example, node.inputs, inputs)))
             except ValueError:
                 return []
             return [_evaluate(each) if folds else (shape_of(each), None) for each in outputs]
 
-    def _stand_in(self, value: Value, fact: Fact) -> tf.Tensor:
+    def _example(self, value: Value, fact: Fact) -> tf.Tensor:
         constant = None if value.is_container else fact.constant
         key = value if value.dtype == tf.resource else (value.dtype, fact.shape, constant)
-        if key not in self._stand_ins:
+        if key not in self._examples:
             if constant is None:
-                self._stand_ins[key] = tf.compat.v1.placeholder(value.dtype, fact.shape)
+                self._examples[key] = tf.compat.v1.placeholder(value.dtype, fact.shape)
             else:
-                self._stand_ins[key] = tf.constant(constant, value.dtype, fact.shape)
+                self._examples[key] = tf.constant(constant, value.dtype, fact.shape)
             if value.dtype == tf.resource and value in self._captures:
-                _tf.copy_handle_data(self._captures[value], self._stand_ins[key])
-        return self._stand_ins[key]
+                _tf.copy_handle_data(self._captures[value], self._examples[key])
+        return self._examples[key]
 
 
 def _measure(kind: str, shape: Shape) -> _Known | None:

@@ -1,4 +1,4 @@
-"""How the replicas hold a tensor. Its meaning is always the one that it has on one device."""
+"""Describes how the replicas hold a tensor, whose meaning is always what it is on one device."""
 
 import dataclasses
 import enum
@@ -45,8 +45,10 @@ class Split(NamedTuple):
         return cls(axis, tuple(length // unit for length in lengths))
 
     def padded(self, axis: int, before: int, length: int, after: int) -> "Split":
-        """With zeros around it. Those are taken for segments like its own, as they are in the
-        gradient of a slice."""
+        """Returns the layout once the axis has zeros around it.
+
+        The zeros are taken for segments like its own, as they are in the gradient of a slice.
+        """
         own = self.lengths(length)
 
         def zeros(count: int) -> list[int]:
@@ -87,12 +89,12 @@ class Fact:
 
     @property
     def size(self) -> int:
-        """Counts an unknown length as 1."""
+        """The number of elements, with an unknown length counted as 1."""
         return math.prod(1 if length is None else length for length in self.shape or ())
 
 
-def join(first: Fact, second: Fact, rows: int) -> tuple[Fact, bool]:
-    """What holds for a value that is either of two, as after a branch.
+def common_fact(first: Fact, second: Fact, rows: int) -> tuple[Fact, bool]:
+    """Returns what holds for a value that is either of two, as after a branch.
 
     A whole value takes on the other's layout, which costs nothing. The flag says whether their
     layouts conflict, so that both have to be made whole.
@@ -101,7 +103,7 @@ def join(first: Fact, second: Fact, rows: int) -> tuple[Fact, bool]:
     layouts = {first.layout, second.layout} - {WHOLE}
     layout = next(iter(layouts), WHOLE)
     conflict = len(layouts) > 1 or (isinstance(layout, Split) and not layout.fits(shape, rows))
-    joined = Fact(
+    common = Fact(
         WHOLE if conflict else layout,
         shape,
         first.constant
@@ -112,7 +114,7 @@ def join(first: Fact, second: Fact, rows: int) -> tuple[Fact, bool]:
         max(first.wave, second.wave),
         first.repeated_for or second.repeated_for,
     )
-    return joined, conflict
+    return common, conflict
 
 
 def takes_transfer(fact: Fact, need: Layout) -> bool:

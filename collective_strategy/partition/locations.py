@@ -10,7 +10,7 @@ _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), str(P
 
 
 def where(node: Node) -> str:
-    """Such as "in 'model/head/Sort', at train.py:12"."""
+    """Says where a node was made, such as "in 'model/head/Sort', at train.py:12"."""
     frames = list(node.op.traceback or ()) if node.op is not None else []
     for frame in reversed(frames):
         path = pathlib.Path(frame.filename)

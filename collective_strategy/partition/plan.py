@@ -1,4 +1,4 @@
-"""The result of planning a program for one batch shape."""
+"""Holds the result of planning a program for one batch shape."""
 
 import dataclasses
 from collections.abc import Hashable, Iterator
@@ -28,14 +28,14 @@ class Plan:
 
     @property
     def is_split(self) -> bool:
-        """If not, every replica gets the whole batch."""
+        """Whether any argument is split. If not, every replica gets the whole batch."""
         return any(isinstance(self.facts[each].layout, Split) for each in self.program.arguments)
 
     def blocks_of(self, node: Node) -> list[Block]:
         return [self.only_arm[node]] if node in self.only_arm else node.blocks
 
     def walk(self, block: Block | None = None) -> Iterator[Node]:
-        """The nodes that may run, in program order."""
+        """Yields the nodes that may run, in program order."""
         for node in (block or self.program.body).nodes:
             yield node
             for inner in self.blocks_of(node):
@@ -45,19 +45,19 @@ class Plan:
         return list(zip(node.inputs, self.nodes[node].needs, strict=True))
 
     def results_of(self, block: Block, owner: Node | None) -> list[Request]:
-        """The results of the program's body, or of one of a node's blocks."""
+        """Returns requests for the results of the program's body, or of one of a node's blocks."""
         if owner is None or (owner.kind == LOOP and block is owner.blocks[0]):
             need = WHOLE if owner and owner.is_private else IDENTICAL
             return [(result, need) for result in block.results]
         return list(zip(block.results, self.nodes[owner].gives, strict=True))
 
     def requests_of(self, node: Node) -> list[Request]:
-        """Its inputs and the results of its blocks."""
+        """Returns requests for the node's inputs and for the results of its blocks."""
         results = (each for block in self.blocks_of(node) for each in self.results_of(block, node))
         return [*self.inputs_of(node), *results]
 
     def key(self) -> Hashable:
-        """Equal for plans that lead to the same graph."""
+        """Returns a key that is equal for plans that lead to the same graph."""
         arguments = tuple(self.facts[each].layout for each in self.program.arguments)
         return arguments, tuple(
             (node, self.nodes[node], self.only_arm.get(node), *map(self._details, node.outputs))

@@ -26,7 +26,7 @@ from collective_strategy.partition.layouts import (
     Layout,
     NodePlan,
     Split,
-    join,
+    common_fact,
     takes_transfer,
 )
 from collective_strategy.partition.narrowing import narrow
@@ -71,7 +71,10 @@ class Planner:
         self.only_used_linearly = {value for value, linearly in uses.items() if all(linearly)}
 
     def plan(self, arguments: Sequence[Fact], rows: int, may_split: bool = True) -> Plan:
-        """Raises CannotPartitionError. With whole arguments and no `may_split`, it cannot."""
+        """Returns the plan for one batch shape, or raises CannotPartitionError.
+
+        It never raises if the arguments are whole and `may_split` is off.
+        """
         first = _Pass(self, arguments, rows, cuts_repeated_work=may_split)
         plans = [first.run()]
         if first.has_cut and costs.total(plans[0]):  # The cut may have led to more gathers.
@@ -185,7 +188,10 @@ class _Pass:
         return plan or NodePlan((need,) * len(inputs), (WHOLE,) * len(shapes))
 
     def _keep_partial(self, node: Node, inputs: list[Fact], shapes: list[Shape]) -> NodePlan | None:
-        """Reducing later pays unless it sends more, or takes one more round."""
+        """Decides whether a partial sum passes through the node unreduced.
+
+        Reducing later pays unless it sends more, or takes one more round.
+        """
         partial = [(v, f) for v, f in zip(node.inputs, inputs, strict=True) if f.layout is SUM]
         pays = self._loops_around or (
             all(value in self._planner.only_used_linearly for value, _ in partial)
@@ -231,7 +237,7 @@ class _Pass:
             real = [fact for value, fact in results if not is_filler(value)] or [results[0][1]]
             fact, conflicts = real[0], False
             for other in real[1:]:
-                fact, conflict = join(fact, other, self._rows)
+                fact, conflict = common_fact(fact, other, self._rows)
                 conflicts |= conflict
             wave = max(fact.wave, choice.wave + (choice.layout is not WHOLE))
             layout = WHOLE if conflicts else fact.layout
@@ -248,7 +254,7 @@ class _Pass:
             self._facts.update(zip(node.variables, variables, strict=True))
             widened = []
             for index, result in enumerate(self._block(node.blocks[1])):
-                fact, conflict = join(variables[index], _carried(result), self._rows)
+                fact, conflict = common_fact(variables[index], _carried(result), self._rows)
                 if conflict or index in kept_whole:
                     kept_whole.add(index)
                     fact = dataclasses.replace(fact, layout=WHOLE)
@@ -269,7 +275,7 @@ def is_filler(value: Value) -> bool:
 
 
 def _carried(fact: Fact) -> Fact:
-    """A loop carries rows, and partial sums such as a gradient. All else is made whole."""
+    """Returns how a loop carries a value: rows and partial sums as they are, all else whole."""
     layout: Layout = fact.layout if isinstance(fact.layout, Split) or fact.layout is SUM else WHOLE
     return dataclasses.replace(fact, layout=layout)
 

@@ -1,7 +1,4 @@
-"""A traced step as plain Python objects: values, the nodes that make them, and blocks of nodes.
-
-Calls are inlined. A branch or a loop body is a block that refers directly to the values around it.
-"""
+"""Represents a traced step in plain Python: values, the nodes that make them, and blocks."""
 
 import dataclasses
 import enum
@@ -56,7 +53,7 @@ class Block:
     results: list[Value] = dataclasses.field(default_factory=list)
 
     def walk(self) -> Iterator["Node"]:
-        """All nodes in program order, each before those that are nested in it."""
+        """Yields all nodes in program order, each before those that are nested in it."""
         for node in self.nodes:
             yield node
             for block in node.blocks:
@@ -92,13 +89,13 @@ class Node:
 
     @functools.cached_property
     def attributes(self) -> dict[str, Attribute]:
-        """Without TensorFlow's private ones, which speak of the graph that the op was in."""
+        """The op's attributes, less TensorFlow's private ones, which speak of its old graph."""
         found = {} if self.op is None else self.op.node_def.attr
         return {name: value for name, value in found.items() if not name.startswith("_")}
 
     @functools.cached_property
     def functions(self) -> list[str]:
-        """The names of those that an op calls by itself, as a dataset's `map` does."""
+        """The names of the functions that the op calls by itself, as a dataset's `map` does."""
         found = (
             each for value in self.attributes.values() for each in (value.func, *value.list.func)
         )
@@ -152,14 +149,14 @@ def is_static(shape: Shape) -> bool:
 
 
 def merge_shapes(first: Shape, second: Shape) -> Shape:
-    """All that two descriptions of one tensor say. Where they disagree, the first holds."""
+    """Combines two descriptions of one tensor's shape. Where they disagree, the first holds."""
     if first is None or second is None or len(first) != len(second):
         return second if first is None else first
     return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
 
 
 def common_shape(first: Shape, second: Shape) -> Shape:
-    """What holds for a tensor that has either shape."""
+    """Returns what holds for a tensor that has either shape."""
     if first is None or second is None or len(first) != len(second):
         return None
     return tuple(a if a == b else None for a, b in zip(first, second, strict=True))

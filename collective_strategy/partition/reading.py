@@ -98,7 +98,10 @@ def _inline(graph: _tf.FuncGraph, given: Sequence[Value], nodes: list[Node]) -> 
 
 
 def _in_order(graph: tf.Graph) -> Iterator[tf.Operation]:
-    """Program order, except that a gradient gives a forward loop inputs that were made later."""
+    """Sorts ops so that each follows its inputs, and otherwise keeps program order.
+
+    The two differ where a gradient gives a forward loop inputs that were made later.
+    """
     seen: set[tf.Operation] = set()
     for last in graph.get_operations():
         stack = [] if last in seen else [last]
@@ -133,14 +136,17 @@ def _read_branch(op: tf.Operation, inputs: Sequence[Value]) -> Node:
 
 
 def arms_of(op: tf.Operation) -> list[str]:
-    """The names of a branch's functions."""
+    """Returns the names of a branch's functions."""
     if op.type.endswith("Case"):
         return [each.name for each in op.get_attr("branches")]
     return [op.get_attr(name).name for name in ("then_branch", "else_branch")]
 
 
 def _read_loop(op: tf.Operation, inputs: Sequence[Value], nodes: list[Node]) -> list[Value]:
-    """What the body passes on unchanged is no variable of the loop, but a value from outside."""
+    """Appends a loop to `nodes`, and returns its outputs.
+
+    What the body passes on unchanged is no variable of the loop, but a value from outside.
+    """
     condition, body = (
         _function_graph(op, op.get_attr(name).name, op.outputs) for name in ("cond", "body")
     )
@@ -165,7 +171,7 @@ def _source(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def _function_graph(op: tf.Operation, name: str, like: Sequence[tf.Tensor]) -> _tf.FuncGraph:
-    """Prefers the graph as it was traced, whose ops know the lines that made them."""
+    """Returns a function's graph, if possible as traced, when its ops know their lines."""
     graph = getattr(op.graph._get_function(name), "cached_graph", None)
     if graph is not None and len(graph.inputs) == len(like):
         return graph

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.variables import LikePlainVariable, SyncOnReadVariable
 from collective_strategy.partition.deferred import Deferred
 from collective_strategy.partition.layouts import FIRST, SUM, WHOLE, Fact, Layout
@@ -13,7 +14,7 @@ from collective_strategy.partition.rows import Rows
 
 
 class Resources:
-    """The captures of one program.
+    """Maps what one program captured to each local replica's own tensors and variables.
 
     Attributes:
         variables: By the value that stands for each in the program.
@@ -21,7 +22,7 @@ class Resources:
     """
 
     def __init__(
-        self, strategy: tf.distribute.Strategy, program: Program, plain: Sequence[tf.Variable]
+        self, strategy: GroupStrategy, program: Program, plain: Sequence[tf.Variable]
     ) -> None:
         self._program, self._devices = program, strategy.extended.worker_devices
         by_handle = {id(v.handle): v for v in plain if not isinstance(v, LikePlainVariable)}
@@ -32,13 +33,13 @@ class Resources:
                 self.variables[value] = owner
             elif id(tensor) in by_handle:
                 self.variables[value] = by_handle[id(tensor)]
-        self._stand_ins: dict[Value, list[tf.Variable]] = {}
+        self._scratch_copies: dict[Value, list[tf.Variable]] = {}
         callers = (node for node in program.body.walk() if not node.blocks and node.functions)
         self.out_of_sight = {v for node in callers for v in node.inputs if v in self.variables}
         written = self._inputs_of(Effect.WRITE) | self.out_of_sight
         for value, variable in self.variables.items():
             if value in written and not isinstance(variable, LikePlainVariable):
-                self._stand_ins[value] = [_copy(variable, each) for each in self._devices[1:]]
+                self._scratch_copies[value] = [_copy(variable, each) for each in self._devices[1:]]
         changed_tables = self._inputs_of(Effect.EXTERNAL) - self.variables.keys()
         for node in program.body.walk():
             if node.effect is Effect.READ and not changed_tables.isdisjoint(node.inputs):
@@ -48,9 +49,12 @@ class Resources:
         nodes = (node for node in self._program.body.walk() if node.effect is effect)
         return {value for node in nodes for value in node.inputs if value.dtype == tf.resource}
 
-    def refresh_stand_ins(self) -> None:
-        """Only the first local replica writes a variable that is from outside the scope."""
-        for value, copies in self._stand_ins.items():
+    def refresh_scratch_copies(self) -> None:
+        """Updates the other local replicas' copies of variables from outside the scope.
+
+        Only the first local replica writes such a variable itself.
+        """
+        for value, copies in self._scratch_copies.items():
             for copy in copies:
                 copy.assign(self.variables[value], read_value=False)
 
@@ -60,14 +64,17 @@ class Resources:
             if value in self._program.used:
                 if isinstance(variable := self.variables.get(value), LikePlainVariable):
                     tensor = variable.values[index].handle
-                elif index and value in self._stand_ins:
-                    tensor = self._stand_ins[value][index - 1].handle
+                elif index and value in self._scratch_copies:
+                    tensor = self._scratch_copies[value][index - 1].handle
                 found[value] = graph.capture(tensor)
         return found
 
     def make_whole_during_step(self, shared: Sequence[Value]) -> None:
-        """A metric's variable is the sum of its copies. The step sees that sum, which comes with
-        its first reduction, and leaves the result on rank 0."""
+        """Adds nodes that give each sync-on-read variable its whole value during the step.
+
+        A metric's variable is the sum of its copies. The step sees that sum, which comes with its
+        first reduction, and leaves the result on rank 0.
+        """
         first, last = [], []
         for handle in shared:
             if isinstance(variable := self.variables.get(handle), SyncOnReadVariable):

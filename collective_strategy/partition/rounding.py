@@ -1,8 +1,4 @@
-"""Sums that every replica computes for itself, and that must have the same bits on all.
-
-Grappler merges a chain of additions into one `AddN`. That kernel starts with whichever input's
-buffer it can reuse, which depends on the timing of other ops, and so the rounding does too.
-"""
+"""Adds numbers up so that every replica, computing a sum for itself, gets the same bits."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""For code that treats each row on its own, but with ops whose rules cannot show that."""
+"""Splits code that treats each row on its own, but with ops whose rules cannot show that."""
 
 import functools
 from collections.abc import Callable, Sequence

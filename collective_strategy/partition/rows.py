@@ -1,4 +1,4 @@
-"""A replica's place in the batch, and the ops that go between its rows and the whole batch's."""
+"""Locates a replica's rows in the batch, and converts between them and the whole batch's."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -29,18 +29,20 @@ class Rows:
 
     @property
     def counts(self) -> list[Count]:
-        """Those of all replicas."""
+        """The number of rows that each replica has."""
         return [stop - start for start, stop in itertools.pairwise(self.edges)]
 
     def share(self, dtype: tf.DType) -> tf.Tensor:
-        """The fraction of the batch that this replica has."""
+        """Returns the fraction of the batch that this replica has."""
         if isinstance(self.count, int):
             return tf.constant(self.count / self.total, dtype)
         return tf.cast(self.count / self.total, dtype)
 
     def part_of(self, whole: tf.Tensor, spread: bool) -> tf.Tensor:
-        """This replica's term of a sum that equals `whole`. It is exact unless it is `spread`, as
-        Adasum needs it because it compares the terms."""
+        """Returns this replica's term of a sum that equals `whole`.
+
+        It is exact unless it is `spread`, which Adasum needs because it compares the terms.
+        """
         if spread and whole.dtype.is_floating:
             return whole * self.share(whole.dtype)
         return tf.zeros_like(whole) if self.rank else whole
@@ -67,7 +69,7 @@ class Rows:
         return tuple(lengths)
 
     def stretches(self, length: Count, split: Split) -> list[tuple[Count, Count]]:
-        """The start and length of each of the replica's stretches, on a whole axis."""
+        """Returns the start and length of each of the replica's stretches, on a whole axis."""
         unit = length // (self.total * sum(split.segments))
         before = itertools.accumulate(split.segments, initial=0)
         return [
@@ -76,7 +78,10 @@ class Rows:
         ]
 
     def cut(self, whole: tf.Tensor, split: Split, may_broadcast: bool = False) -> tf.Tensor:
-        """The replica's rows of a whole tensor. With `may_broadcast`, a length of 1 stays 1."""
+        """Returns the replica's rows of a whole tensor.
+
+        With `may_broadcast`, a length of 1 stays 1.
+        """
         length = length_of(whole, split.axis)
         pieces = [
             stretch(whole, split.axis, start, start + count)
@@ -88,7 +93,7 @@ class Rows:
 
 
 def segments_of(own: tf.Tensor, split: Split, first: int, stop: int) -> tf.Tensor:
-    """Some of the segments of a replica's rows."""
+    """Returns some of the segments of a replica's rows."""
     if stop - first == len(split.segments):
         return own
     unit = length_of(own, split.axis) // sum(split.segments)
@@ -105,7 +110,10 @@ def length_of(tensor: tf.Tensor, axis: int) -> Count:
 
 
 def change_entry(vector: tf.Tensor, index: int, change: Callable[[Count], Count]) -> tf.Tensor:
-    """Works entry by entry where it can, so that TensorFlow's shape inference keeps the others."""
+    """Changes one entry of a vector.
+
+    It works entry by entry where it can, so that TensorFlow's shape inference keeps the others.
+    """
     if vector.shape.rank == 0:  # The shape of a list's items, if even their rank is open.
         return vector
     known = tf.get_static_value(vector)
@@ -121,7 +129,7 @@ def change_entry(vector: tf.Tensor, index: int, change: Callable[[Count], Count]
 
 
 def _rescale(length: Count, before: Count, after: Count) -> Count:
-    """-1, which stands for a length that is left open, stays -1."""
+    """Returns `length` times `after / before`. A length left open, -1, stays -1."""
     if isinstance(length, int) and length < 0:
         return length
     scaled = length // _like(before, length) * _like(after, length)

@@ -16,7 +16,10 @@ Step = Node | list[Value]  # A node to run, or values to make whole.
 
 
 class Scheduler:
-    """All workers get the same transfers, whichever private nodes they have."""
+    """Orders each block's nodes, and the transfers between them.
+
+    All workers get the same transfers, whichever private nodes they have.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -24,8 +27,11 @@ class Scheduler:
         self._steps: dict[Block, list[Step]] = {}
 
     def requests(self, node: Node) -> list[Request]:
-        """What must be at hand before the node starts. For a loop, that is all that it takes from
-        outside. A branch gathers for itself, because that arm may never run."""
+        """Returns what must be at hand before the node starts.
+
+        For a loop, that is all that it takes from outside. A branch gathers for itself, because
+        that arm may never run.
+        """
         if node not in self._requests:
             found, plan = self._plan.inputs_of(node), self._plan
             for block in plan.blocks_of(node):
@@ -100,7 +106,10 @@ class Scheduler:
 
 
 def _predecessors(node: Node) -> Iterator[Node]:
-    """A node that all workers have does not wait for one that only some have."""
+    """Yields the nodes that must run before `node`.
+
+    A node that all workers have does not wait for one that only some have.
+    """
     for earlier in node.after:
         if node.is_private or not earlier.is_private:
             yield earlier

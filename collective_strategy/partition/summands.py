@@ -74,7 +74,10 @@ def _dense_shape(slices: tf.IndexedSlices) -> tf.Tensor:
 
 
 def _pieces_of(slices: tf.IndexedSlices) -> list[tuple[tf.Tensor, tf.Tensor]]:
-    """A tape joins the slices from each use of a variable, which may differ in their layouts."""
+    """Takes apart the slices that a tape has concatenated, one piece for each use of a variable.
+
+    The pieces may differ in their layouts.
+    """
     values, ids = tf.convert_to_tensor(slices.values), tf.convert_to_tensor(slices.indices)
     if not all(
         tf.is_symbolic_tensor(each) and each.op.type == "ConcatV2" for each in (values, ids)

@@ -27,7 +27,10 @@ class Held(NamedTuple):
 def make_whole(
     launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held]
 ) -> list[tf.Tensor]:
-    """`values` are in the order in which they get ready, which is the order that they are sent."""
+    """Returns each of `values` whole.
+
+    `values` are in the order in which they get ready, which is the order that they are sent.
+    """
     if any(each.layout is FINE_SUM for each in values):
         return _with_fine_sums_as_one(launcher, rows, values)
     options = launcher.settings.options
@@ -67,11 +70,14 @@ def make_whole(
 def _with_fine_sums_as_one(
     launcher: CollectiveReplicaLauncher, rows: Rows, values: Sequence[Held]
 ) -> list[tf.Tensor]:
-    """They are vectors. Each number travels as two float32s, to join the gradients' pack."""
+    """Does `make_whole` with all the fine sums, which are vectors, sent as one tensor.
+
+    Each number travels as two float32s, so that it fits into the gradients' pack.
+    """
     fine = [each.tensor for each in values if each.layout is FINE_SUM]
-    joined = tf.concat(fine, 0)
-    high = tf.bitcast(tf.bitcast(joined, tf.int64) & -(1 << _LOW_BITS), tf.float64)
-    pair = Held(tf.cast(tf.stack([high, joined - high]), tf.float32), SUM, (2, joined.shape[0]))
+    combined = tf.concat(fine, 0)
+    high = tf.bitcast(tf.bitcast(combined, tf.int64) & -(1 << _LOW_BITS), tf.float64)
+    pair = Held(tf.cast(tf.stack([high, combined - high]), tf.float32), SUM, (2, combined.shape[0]))
     others = [each for each in values if each.layout is not FINE_SUM]
     place = max(i for i, each in enumerate(values) if each.layout is FINE_SUM) + 1 - len(fine)
     results = make_whole(launcher, rows, [*others[:place], pair, *others[place:]])
@@ -83,7 +89,7 @@ def _with_fine_sums_as_one(
 def from_first_replica(
     launcher: CollectiveReplicaLauncher, tensor: tf.Tensor | None, dtype: tf.DType
 ) -> tf.Tensor:
-    """Rank 0's tensor, where the others may not even know its shape."""
+    """Returns rank 0's tensor, whose shape the others need not know."""
     with tf.device(HOST):
         message = tf.io.serialize_tensor(tensor) if launcher.rank == 0 else tf.constant("")
         return tf.io.parse_tensor(launcher.exchange(message, "a result from Python")[0], dtype)
@@ -111,7 +117,7 @@ def _decode(total: tf.Tensor, own: Held) -> tf.Tensor:
 
 
 def _to_send(rows: Rows, own: tf.Tensor, split: Split) -> tf.Tensor:
-    """Has the rows on its first axis. XLA gathers only equal shapes, so there it is padded."""
+    """Moves the rows to the first axis, and pads them for XLA, which gathers only equal shapes."""
     own = _swap_with_first(own, split.axis)
     if not is_for_xla() or rows.count == max(rows.counts):
         return own
@@ -120,7 +126,7 @@ def _to_send(rows: Rows, own: tf.Tensor, split: Split) -> tf.Tensor:
 
 
 def _in_batch_order(rows: Rows, gathered: tf.Tensor, own: tf.Tensor, split: Split) -> tf.Tensor:
-    """From replica after replica, to segment after segment."""
+    """Reorders gathered rows from replica after replica, to segment after segment."""
     is_padded = is_for_xla() and len(set(rows.counts)) > 1
     if is_padded or len(split.segments) > 1:
         counts, weight = rows.counts, sum(split.segments)

@@ -1,13 +1,13 @@
-"""Distributed datasets."""
+"""Makes distributed datasets, which give each replica its part of the input."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
 from collective_strategy.devices.names import is_gpu
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input import sharding
 from collective_strategy.distribute.input.shared_batches import share_batches, share_staged_batches
 from collective_strategy.distribute.input.splitting import require_batches
@@ -15,11 +15,11 @@ from collective_strategy.distribute.input.staging import stage_in_turn
 from collective_strategy.distribute.input.unstaging import UnstagingDataset
 
 _PER_REPLICA = tf.distribute.InputReplicationMode.PER_REPLICA
-_DatasetFunction = Callable[[tf.distribute.InputContext], Any]
+DatasetFunction = Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
 
 def distribute_dataset(
-    strategy: Any, dataset: tf.data.Dataset, options: tf.distribute.InputOptions | None
+    strategy: GroupStrategy, dataset: tf.data.Dataset, options: tf.distribute.InputOptions | None
 ) -> tf.distribute.DistributedDataset:
     """Splits a dataset of global batches over the replicas."""
     if not isinstance(dataset, tf.data.Dataset):
@@ -39,7 +39,7 @@ def distribute_dataset(
 
 
 def from_function(
-    strategy: Any, dataset_fn: _DatasetFunction, options: tf.distribute.InputOptions | None
+    strategy: GroupStrategy, dataset_fn: DatasetFunction, options: tf.distribute.InputOptions | None
 ) -> tf.distribute.DistributedDataset:
     """Gives each local replica in turn the next element of this worker's own dataset."""
     workers, contexts = _pipelines(strategy, options or tf.distribute.InputOptions())
@@ -60,14 +60,18 @@ def from_function(
     )
 
 
-def v1_iterator(strategy: Any, input_fn: _DatasetFunction) -> tf.distribute.DistributedIterator:
+def v1_iterator(
+    strategy: GroupStrategy, input_fn: DatasetFunction
+) -> tf.distribute.DistributedIterator:
+    """Returns a TensorFlow 1 iterator over the dataset that `input_fn` makes for this worker."""
     workers, contexts = _pipelines(strategy, tf.distribute.InputOptions())
     return _tf.input_lib_v1.InputFunctionIterator(input_fn, workers, contexts, strategy)
 
 
 def v1_dataset_iterator(
-    strategy: Any, dataset: tf.data.Dataset
+    strategy: GroupStrategy, dataset: tf.data.Dataset
 ) -> tf.distribute.DistributedIterator:
+    """Returns a TensorFlow 1 iterator that splits global batches over the replicas."""
     require_batches(dataset, strategy.num_replicas_in_sync)
     pieces = _local_pieces(strategy, dataset, sharding.own_data(strategy, dataset))
     workers, contexts = _pipelines(strategy, tf.distribute.InputOptions())
@@ -75,14 +79,21 @@ def v1_dataset_iterator(
 
 
 class _OwnDatasets(_tf.input_lib.DistributedDatasetsFromFunction):
+    """Reads a dataset that each worker has made for itself."""
+
     @property
     def cardinality(self) -> int:
-        """In steps. The base class counts one worker's elements, which differ between workers."""
+        """The number of steps, which is infinite or unknown.
+
+        The base class counts one worker's elements, which differ between workers.
+        """
         endless = self._cardinality == tf.data.INFINITE_CARDINALITY
         return tf.data.INFINITE_CARDINALITY if endless else tf.data.UNKNOWN_CARDINALITY
 
 
 class _OwnDatasetsV1(_tf.input_lib_v1.DistributedDatasetsFromFunctionV1):
+    """Does the same as `_OwnDatasets` in a TensorFlow 1 graph."""
+
     def make_initializable_iterator(self) -> tf.distribute.DistributedIterator:
         return self._make_initializable_iterator()
 
@@ -92,8 +103,9 @@ def _goes_to_gpus(group: Group, options: tf.distribute.InputOptions) -> bool:
 
 
 def _local_pieces(
-    strategy: Any, dataset: tf.data.Dataset, own: tf.data.Dataset | None
+    strategy: GroupStrategy, dataset: tf.data.Dataset, own: tf.data.Dataset | None
 ) -> tf.data.Dataset:
+    """Returns each local replica's rows in turn: of `own` if there is one, else of `dataset`."""
     group = strategy.extended.visible_group
     if own is not None:
         return sharding.all_pieces(own, group.rank, group.size)
@@ -101,8 +113,9 @@ def _local_pieces(
 
 
 def _pipelines(
-    strategy: Any, options: tf.distribute.InputOptions
+    strategy: GroupStrategy, options: tf.distribute.InputOptions
 ) -> tuple[_tf.input_lib.InputWorkers, list[tf.distribute.InputContext]]:
+    """Returns the devices that each of this worker's input pipelines feeds, and its context."""
     group = strategy.extended.visible_group
     host = _tf.device_util.get_host_for_device(group.devices[0])
     on_device, to_device = (
@@ -115,6 +128,7 @@ def _pipelines(
             "experimental_place_dataset_on_device needs PER_REPLICA replication, and "
             "experimental_fetch_to_device=False."
         )
+    feeds: list[tuple[str, tuple[str, ...]]]
     if per_replica:
         feeds = [(device if on_device else host, (device,)) for device in group.devices]
         count, numbers = group.size, [launcher.rank for launcher in group.launchers]

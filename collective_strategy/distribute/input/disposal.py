@@ -9,7 +9,6 @@ import _thread
 import atexit
 import os
 import sys
-from typing import Any
 
 from collective_strategy import native
 
@@ -19,9 +18,12 @@ _unfinished: set[_thread.LockType] = set()
 _exiting = False
 
 
-def dispose(holder: list[Any]) -> None:
-    """Empties the list, which has the last reference to an iterator that has been read to its end.
-    Any other may still be using a generator or a cache file that the next one needs."""
+def dispose(holder: list[object]) -> None:
+    """Destroys an iterator on another thread, by emptying the list that has its last reference.
+
+    The iterator must have been read to its end. Any other may still be using a generator or a cache
+    file that the next one needs.
+    """
     if _exiting or sys.is_finalizing():
         return holder.clear()
     finished = _thread.allocate_lock()
@@ -42,7 +44,10 @@ def dispose(holder: list[Any]) -> None:
 
 @atexit.register
 def _finish() -> None:
-    """TensorFlow must outlive its iterators, but the other workers need not wait for that."""
+    """Waits at exit for the iterators that are being destroyed, as TensorFlow must outlive them.
+
+    It first leaves the job, so that the other workers need not wait too.
+    """
     global _exiting
     _exiting = True
     for finished in _unfinished.copy():

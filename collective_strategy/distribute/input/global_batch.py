@@ -1,4 +1,4 @@
-"""The batch of one step as a whole: its shapes, this worker's rows, and all rows where needed."""
+"""Reads one step's batch as a whole: its shapes, this worker's rows, and all rows if needed."""
 
 import collections
 import functools
@@ -11,20 +11,23 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.values import Nest
 from collective_strategy.cross_device.workers import exchange_now
-from collective_strategy.distribute.input import joining
+from collective_strategy.distribute.input.concatenation import Leaf, concatenate_replicas
 from collective_strategy.distribute.input.shared_batches import SharedBatchIterator, share_one_batch
 from collective_strategy.distribute.input.splitting import count_rows, split_batch
-from collective_strategy.distribute.input.staging import HOST, Nest, Staged
+from collective_strategy.distribute.input.staging import Staged
 from collective_strategy.distribute.input.unstaging import on_host
 from collective_strategy.logs import ParityWarning
 
-_Leaf: TypeAlias = tf.Tensor | tf.__internal__.CompositeTensor
 _Shape: TypeAlias = tuple[int, ...]
 
 
 class GlobalBatch:
-    """A leaf of the batch is *rows* if it is a dense tensor with one row for each example.
+    """Describes one step's batch over all replicas, and holds this worker's rows of it.
+
+    A leaf of the batch is *rows* if it is a dense tensor with one row for each example.
 
     Args:
         own: Each local replica's part of the batch.
@@ -42,7 +45,7 @@ class GlobalBatch:
         own: Sequence[Nest],
         counts: Sequence[int],
         shapes: Sequence[_Shape | None],
-        fetch_whole: Callable[[], list[_Leaf]],
+        fetch_whole: Callable[[], list[Leaf]],
     ) -> None:
         self.counts = tuple(counts)
         self.notes: Sequence[bytes] = ()
@@ -52,20 +55,22 @@ class GlobalBatch:
         self.outline = repr(self._structure)
 
     @functools.cached_property
-    def whole(self) -> list[_Leaf]:
+    def whole(self) -> list[Leaf]:
+        """The leaves of the whole batch. The first read may be a collective."""
         return self._fetch_whole()
 
-    def packer(self) -> Callable[[Sequence[_Leaf]], Nest]:
-        """A function that gives leaves the batch's structure, and keeps no tensor alive."""
+    def packer(self) -> Callable[[Sequence[Leaf]], Nest]:
+        """Returns a function that gives leaves the batch's structure, and keeps no tensor alive."""
         structure = self._structure
 
-        def pack(leaves: Sequence[_Leaf]) -> Nest:
+        def restructure(leaves: Sequence[Leaf]) -> Nest:
             rest = iter(leaves)
             return tf.nest.map_structure(lambda is_leaf: next(rest) if is_leaf else None, structure)
 
-        return pack
+        return restructure
 
     def specs(self) -> list[tf.TypeSpec]:
+        """Returns the spec of each leaf of the whole batch."""
         return [
             tf.type_spec_from_value(self.whole[index])
             if shape is None
@@ -74,7 +79,7 @@ class GlobalBatch:
         ]
 
     def component_shapes(self) -> list[tuple[_Shape, bool]]:
-        """The shape of each tensor that the leaves consist of, and whether it is rows."""
+        """Returns the shape of each tensor in the leaves, and whether that tensor is rows."""
         found = []
         for index, shape in enumerate(self._shapes):
             if shape is None:
@@ -84,12 +89,16 @@ class GlobalBatch:
         return found
 
     def signature(self) -> Hashable:
+        """Returns a key that is equal for batches of one structure, shapes, dtypes and split."""
         kinds = (getattr(leaf, "dtype", None) for leaf in self._own[0])
         others = () if all(self._shapes) else self.specs()
         return self.outline, self.counts, *self.component_shapes(), *kinds, *others
 
     def arguments(self, is_split: bool) -> list[tf.Tensor]:
-        """If the step is split, each local replica's rows. Then all other tensors, whole."""
+        """Returns the tensors to call a partitioned step with.
+
+        If the step is split, each local replica's rows come first. All other tensors follow, whole.
+        """
         if not is_split:
             return _components(self.whole)
         rows = [leaf for own in self._own for leaf, s in zip(own, self._shapes, strict=True) if s]
@@ -97,9 +106,10 @@ class GlobalBatch:
 
 
 def read_batch(group: Group, iterator: Iterator[Nest], note: bytes = b"") -> GlobalBatch | None:
-    """Returns None at the end. The iterator may be a distributed one, or give whole batches.
+    """Reads the next global batch, or returns None at the end.
 
-    `note` reaches all workers along with the batch. It must have no line break.
+    The iterator may be a distributed one, or give whole batches. `note` reaches all workers along
+    with the batch. It must have no line break.
     """
     source = on_host(iterator)
     if not isinstance(source, SharedBatchIterator):
@@ -130,6 +140,7 @@ def read_batch(group: Group, iterator: Iterator[Nest], note: bytes = b"") -> Glo
 
 
 def _from_whole(group: Group, own: Sequence[Nest], batch: Nest) -> GlobalBatch:
+    """Describes a batch that every worker has whole. Its commonest length is its row count."""
     leaves = _leaves(batch)
     shapes = [tuple(leaf.shape) if isinstance(leaf, tf.Tensor) else () for leaf in leaves]
     lengths = collections.Counter(shape[0] for shape in shapes if shape)
@@ -143,7 +154,10 @@ def _from_whole(group: Group, own: Sequence[Nest], batch: Nest) -> GlobalBatch:
 
 
 def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
-    """Each replica has rows that the others have not seen. The batch is all of them in turn."""
+    """Describes a batch of which each replica has read only its own rows.
+
+    The global batch is all replicas' rows, in the order of their ranks.
+    """
     own = [_tf.distribute_utils.select_replica(i, batch) for i in range(len(group.devices))]
     own = [tf.nest.map_structure(_as_leaf, each) for each in own]
     shapes = [
@@ -156,8 +170,8 @@ def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
     counts = [each[0][0] if each[0] else 0 for each in everyone]
     widths = [shape[1:] for shape in everyone[0]]
 
-    def join() -> list[_Leaf]:
-        leaves, problem = joining.join_replicas(group, list(map(_leaves, own)))
+    def concatenate() -> list[Leaf]:
+        leaves, problem = concatenate_replicas(group, list(map(_leaves, own)))
         if problem:
             warnings.warn(problem, ParityWarning, stacklevel=1)
         return leaves
@@ -166,9 +180,9 @@ def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
     if all(counts) and all(
         theirs == [[count, *each] for each in widths] for count, theirs in pairs
     ):
-        result = GlobalBatch(own, counts, [(sum(counts), *each) for each in widths], join)
+        result = GlobalBatch(own, counts, [(sum(counts), *each) for each in widths], concatenate)
     else:  # Such as when a worker's data has ended. The rows are dealt out anew.
-        rest = iter(join())
+        rest = iter(concatenate())
         whole = tf.nest.map_structure(lambda leaf: next(rest) if _is_leaf(leaf) else None, own[0])
         with tf.device(HOST):
             rows = split_batch(whole, [each.rank for each in group.launchers], group.size)
@@ -178,11 +192,11 @@ def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
 
 
 def _is_leaf(value: object) -> bool:
-    """In a dataset, an empty Optional stands for None."""
+    """Whether `value` is data: neither None, nor the empty Optional that a dataset has for it."""
     return value is not None and not isinstance(value, tf.experimental.Optional)
 
 
-def _as_leaf(value: object) -> _Leaf | None:
+def _as_leaf(value: object) -> Leaf | None:
     if not _is_leaf(value):
         return None
     is_composite = isinstance(value, tf.__internal__.CompositeTensor)
@@ -193,7 +207,7 @@ def _as_leaf(value: object) -> _Leaf | None:
     )
 
 
-def _leaves(batch: Nest) -> list[_Leaf]:
+def _leaves(batch: Nest) -> list[Leaf]:
     return list(filter(_is_leaf, tf.nest.flatten(batch)))
 
 

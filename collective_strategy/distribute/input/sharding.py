@@ -1,11 +1,13 @@
 """Applies a dataset's AutoShardPolicy."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.values import Nest
 from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input.splitting import count_rows, split_batch
 
 Policy: TypeAlias = tf.data.experimental.AutoShardPolicy
@@ -21,8 +23,8 @@ def with_policy(dataset: tf.data.Dataset, policy: Policy) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def own_data(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
-    """The batches that this worker alone reads, or None if all workers share every batch."""
+def own_data(strategy: GroupStrategy, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
+    """Returns the batches that this worker alone reads, or None if all share every batch."""
     group = strategy.extended.visible_group
     policy = policy_of(dataset) if group.num_workers > 1 else Policy.DATA
     if policy == Policy.DATA:
@@ -41,7 +43,7 @@ def own_data(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
     return shard if all(from_each_worker(group, has_files, "sharding by file")) else None
 
 
-def _shard(strategy: Any, dataset: tf.data.Dataset) -> tf.data.Dataset:
+def _shard(strategy: GroupStrategy, dataset: tf.data.Dataset) -> tf.data.Dataset:
     return _tf.AutoShardDataset(
         dataset, strategy.num_workers, strategy.rank, strategy.num_replicas_in_sync
     )
@@ -53,7 +55,7 @@ def pieces(dataset: tf.data.Dataset, replicas: list[int], num_replicas: int) -> 
         return dataset
     order = tf.data.Dataset.from_tensor_slices(replicas)
 
-    def cut(*batch: Any) -> tf.data.Dataset:
+    def cut(*batch: Nest) -> tf.data.Dataset:
         return order.map(
             lambda replica: split_batch(whole(dataset, batch), [replica], num_replicas)[0]
         )
@@ -62,12 +64,15 @@ def pieces(dataset: tf.data.Dataset, replicas: list[int], num_replicas: int) -> 
 
 
 def all_pieces(dataset: tf.data.Dataset, first: int, num_replicas: int) -> tf.data.Dataset:
-    """For batches that are this worker's own: each lasts it several steps. Starting at its first
-    replica's piece makes the workers' uneven pieces add up to the global batch size."""
+    """Cuts up batches that are this worker's own, so that each lasts it several steps.
+
+    Starting at the piece of its `first` replica makes the workers' uneven pieces add up to the
+    global batch size.
+    """
     replicas = [(first + offset) % num_replicas for offset in range(num_replicas)]
     return pieces(dataset, replicas, num_replicas).filter(lambda *piece: count_rows(piece) > 0)
 
 
-def whole(dataset: tf.data.Dataset, arguments: tuple[Any, ...]) -> Any:
-    """The element that tf.data passed to a function as `arguments`."""
+def whole(dataset: tf.data.Dataset, arguments: tuple[Nest, ...]) -> Nest:
+    """Returns the element that tf.data passed to a function as `arguments`."""
     return arguments if type(dataset.element_spec) is tuple else arguments[0]

@@ -1,4 +1,4 @@
-"""A distributed dataset in which all workers take their rows from the same global batch.
+"""Distributes a dataset so that all workers take their rows from the same global batch.
 
 Rank 0's batch is the global batch. Each worker reads its own copy and compares fingerprints, so
 data is sent only when the copies differ, as they do under an unseeded shuffle.
@@ -8,19 +8,21 @@ import functools
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.values import Nest
 from collective_strategy.cross_device.workers import exchange, exchange_now, from_first_worker
 from collective_strategy.distribute.input import per_replica
 from collective_strategy.distribute.input.disposal import dispose
 from collective_strategy.distribute.input.sharding import whole
 from collective_strategy.distribute.input.splitting import split_batch
-from collective_strategy.distribute.input.staging import HOST, Nest, StagedSpec, stage
+from collective_strategy.distribute.input.staging import StagedSpec, stage
 
 _NEXT_BATCH = "the next batch"
 _END = b"the end."  # In place of a fingerprint, and as long.
@@ -30,17 +32,22 @@ _DIFFERENT_BATCHES = (
     "of its own, set the dataset's auto_shard_policy to OFF."
 )
 
-# Type specs can hold only plain values, so they refer to their strategy by number.
+# Type specs can hold only plain values, so they refer to their group by number.
 _groups_by_id: "weakref.WeakValueDictionary[int, Group]" = weakref.WeakValueDictionary()
+
+_Source: TypeAlias = tf.data.Dataset | tf.data.Iterator
 
 
 class Element(NamedTuple):
+    """One global batch, as a worker has it once all have agreed on it."""
+
     rows: tuple[Nest, ...]  # Those of each local replica, in host memory or staged.
     batch: Nest
     notes: Sequence[bytes]  # One from each worker.
 
 
 def share_batches(group: Group, dataset: tf.data.Dataset, to_device: bool) -> "SharedBatches":
+    """Distributes `dataset`. With `to_device`, rows go to their device as they are read."""
     with tf.device(HOST):
         return SharedBatches(group, _prepare_all(group, dataset).prefetch(1), to_device)
 
@@ -57,7 +64,7 @@ def share_staged_batches(group: Group, dataset: tf.data.Dataset, ahead: int) -> 
 
 
 def share_one_batch(group: Group, batch: Nest) -> "SharedBatchIterator":
-    """The same for a single eager batch, without the cost of making a dataset."""
+    """Returns an iterator over a single eager batch, without the cost of making a dataset."""
     with tf.device(HOST):
         element = tf.experimental.Optional.from_value(_prepare(group, batch))
     source = types.SimpleNamespace(
@@ -71,12 +78,15 @@ def _prepare_all(group: Group, dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.map(lambda *arguments: _prepare(group, whole(dataset, arguments)))
 
 
-def _prepare(group: Group, batch: Any) -> tuple[Any, ...]:
+def _prepare(group: Group, batch: Nest) -> tuple[Any, ...]:
+    """Returns the local replicas' rows, the batch, and with several workers its fingerprint."""
     own = _own_rows(group, batch)
     return (own, batch) if group.num_workers == 1 else (own, batch, _fingerprint(batch))
 
 
 class _Spec(tf.TypeSpec):
+    """Describes a `SharedBatches` or its iterator, so that a tf.function can take one."""
+
     def __init__(
         self, is_iterator: bool, group_id: int, source: tf.TypeSpec, to_device: bool
     ) -> None:
@@ -86,31 +96,33 @@ class _Spec(tf.TypeSpec):
     def value_type(self) -> type:
         return SharedBatchIterator if self._parts[0] else SharedBatches
 
-    def _serialize(self) -> tuple[Any, ...]:
+    def _serialize(self) -> tuple[bool, int, tf.TypeSpec, bool]:
         return self._parts
 
     @property
     def _component_specs(self) -> tf.TypeSpec:
         return self._parts[2]
 
-    def _to_components(self, value: "_OverSource") -> Any:
+    def _to_components(self, value: "_OverSource") -> _Source:
         return value._source
 
-    def _from_components(self, source: Any) -> Any:
+    def _from_components(self, source: _Source) -> "_OverSource":
         return self.value_type(_groups_by_id[self._parts[1]], source, self._parts[3])
 
 
 class _OverSource(tf.__internal__.CompositeTensor):
-    """What the dataset and its iterator share. `source` is a tf.data dataset or iterator of
-    this worker's rows, the whole batch, and with several workers its fingerprint."""
+    """Holds what the dataset and its iterator have in common.
 
-    def __init__(self, group: Group, source: Any, to_device: bool) -> None:
+    `source` is a tf.data dataset or iterator of what `_prepare` returns.
+    """
+
+    def __init__(self, group: Group, source: _Source, to_device: bool) -> None:
         self._group = group
         self._source = source
         self._to_device = to_device
 
     @property
-    def element_spec(self) -> Any:
+    def element_spec(self) -> Nest:
         specs = self._source.element_spec[0]
         if self._group.size == 1:
             return specs[0]
@@ -124,6 +136,8 @@ class _OverSource(tf.__internal__.CompositeTensor):
 
 # Keras recognises a distributed dataset by this base class.
 class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
+    """A distributed dataset whose global batches are rank 0's."""
+
     own_length: int | None = None  # Keras may know it where tf.data does not.
 
     def __iter__(self) -> "SharedBatchIterator":
@@ -142,6 +156,8 @@ class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
 
 
 class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
+    """Reads this worker's batches, and replaces them by rank 0's where they differ."""
+
     unread = tf.data.UNKNOWN_CARDINALITY  # At most so many of this worker's batches are left.
 
     def __del__(self) -> None:
@@ -151,13 +167,13 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
     def __iter__(self) -> "SharedBatchIterator":
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Nest:
         try:
             return self.get_next()
         except tf.errors.OutOfRangeError:
             raise StopIteration from None
 
-    def get_next(self, name: str | None = None) -> Any:
+    def get_next(self, name: str | None = None) -> Nest:
         _require_outside_replica()
         if tf.executing_eagerly():
             return self.distribute((self.read() or _out_of_range()).rows)
@@ -184,8 +200,11 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
             )
 
     def read(self, note: bytes = b"") -> Element | None:
-        """The next batch, or None at the end. For eager mode, where every op costs as much as a
-        small layer. `note` reaches the other workers at no cost."""
+        """Returns the next batch, or None at the end.
+
+        It is for eager mode, where every op costs as much as a small layer. `note` reaches the
+        other workers at no cost.
+        """
         with tf.device(HOST):
             own = self._source.get_next_as_optional()
             element = self._open(own) if own.has_value() else None
@@ -203,8 +222,11 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
 
     @functools.cached_property
     def _open(self) -> Callable[[tf.experimental.Optional], tuple[Any, ...]]:
-        """`get_value` checks every tensor against its spec, which takes longer than making the
-        batch did."""
+        """A function that returns the value of one of the source's Optionals.
+
+        It avoids `get_value`, which checks every tensor against its spec. That takes longer than
+        making the batch did.
+        """
         spec = self._source.element_spec
         if not all(isinstance(leaf, tf.TensorSpec | StagedSpec) for leaf in tf.nest.flatten(spec)):
             return lambda own: own.get_value()
@@ -219,19 +241,21 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
 
         return unchecked
 
-    def _agree(self, own: tf.experimental.Optional) -> tuple[tf.Tensor, Any]:
+    def _agree(
+        self, own: tf.experimental.Optional
+    ) -> tuple[tf.Tensor, Callable[[], tuple[Nest, ...]]]:
         """Returns whether rank 0 has a batch, and a function for this worker's rows of it."""
         mark = tf.cond(own.has_value(), lambda: own.get_value()[2], lambda: tf.constant(_END))
         marks = exchange(self._group, mark, _NEXT_BATCH)
         same = tf.reduce_all(tf.equal(marks, marks[0]) | tf.equal(marks, ""))
 
-        def rows() -> Any:
+        def rows() -> tuple[Nest, ...]:
             return tf.cond(same, lambda: own.get_value()[0], lambda: self._fetch(own)[0])
 
         return tf.not_equal(marks[0], _END), rows
 
-    def _fetch(self, own: tf.experimental.Optional) -> tuple[Nest, Nest]:
-        """This worker's rows of rank 0's batch, and that batch."""
+    def _fetch(self, own: tf.experimental.Optional) -> tuple[tuple[Nest, ...], Nest]:
+        """Sends rank 0's batch to all, and returns this worker's rows of it and the batch."""
         own_specs, batch_spec, _ = self._source.element_spec
         message = tf.constant("")
         if self._group.rank == 0:
@@ -258,7 +282,8 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         rows = _own_rows(self._group, batch)
         return tuple(map(stage, rows, self._group.devices)) if is_staged else rows, batch
 
-    def distribute(self, rows: tuple[Any, ...]) -> Any:
+    def distribute(self, rows: tuple[Nest, ...]) -> Nest:
+        """Combines the local replicas' rows into one value that `strategy.run` takes."""
         if self._to_device:
             rows = tuple(map(_move, rows, self._group.devices))
         if self._group.size == 1:
@@ -266,11 +291,12 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         return per_replica.values(rows)
 
 
-def _own_rows(group: Group, batch: Any) -> tuple[Any, ...]:
+def _own_rows(group: Group, batch: Nest) -> tuple[Nest, ...]:
     return split_batch(batch, [launcher.rank for launcher in group.launchers], group.size)
 
 
-def _move(rows: Any, device: str) -> Any:
+def _move(rows: Nest, device: str) -> Nest:
+    """Copies `rows` to `device`, except for strings and variants, which stay on the host."""
     if device.endswith(HOST):
         return rows
 
@@ -281,12 +307,13 @@ def _move(rows: Any, device: str) -> Any:
         return tf.nest.map_structure(move, rows, expand_composites=True)
 
 
-def _fingerprint(batch: Any) -> tf.Tensor:
+def _fingerprint(batch: Nest) -> tf.Tensor:
     parts = tf.nest.flatten(batch, expand_composites=True)
     return raw_ops.collective_strategy_batch_fingerprint([p for p in parts if p is not None])
 
 
 def _out_of_range() -> tf.Tensor:
+    """Raises TensorFlow's OutOfRangeError, or in a graph adds an op that does."""
     return iter(tf.data.Dataset.range(0)).get_next()
 
 

@@ -1,16 +1,21 @@
 """Cuts a global batch into one stretch of rows for each replica."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.cross_device.values import Nest
 
+_Batched: TypeAlias = (
+    tf.Tensor | tf.RaggedTensor | tf.SparseTensor | tf.experimental.BatchableExtensionType
+)
 _BATCHED = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor, tf.experimental.BatchableExtensionType)
 
 
 def require_batches(dataset: tf.data.Dataset, num_replicas: int) -> None:
+    """Raises a ValueError if the dataset's elements have no rows to split over the replicas."""
     specs = tf.nest.flatten(dataset.element_spec)
     if num_replicas > 1 and all(map(_is_scalar, specs)):
         raise ValueError(
@@ -20,7 +25,7 @@ def require_batches(dataset: tf.data.Dataset, num_replicas: int) -> None:
 
 
 def _is_scalar(leaf: object) -> bool:
-    """One that comes beside the rows of a batch goes to every replica."""
+    """Whether `leaf` is a scalar. One that comes beside a batch's rows goes to every replica."""
     return isinstance(leaf, tf.Tensor | tf.TensorSpec) and leaf.shape.rank == 0
 
 
@@ -28,12 +33,14 @@ def _has_rows(leaf: object) -> bool:
     return isinstance(leaf, _BATCHED) and not _is_scalar(leaf)
 
 
-def count_rows(batch: Any) -> tf.Tensor:
-    """Of its first tensor that has any."""
+def count_rows(batch: Nest) -> tf.Tensor:
+    """Returns the number of rows in the batch's first tensor that has rows."""
     return _length(next(filter(_has_rows, tf.nest.flatten(batch))))
 
 
-def split_batch(batch: Any, replicas: Iterable[Any], num_replicas: int) -> tuple[Any, ...]:
+def split_batch(
+    batch: Nest, replicas: Iterable[int | tf.Tensor], num_replicas: int
+) -> tuple[Nest, ...]:
     """Returns the rows of each of `replicas`. Where rows do not divide, the first get one more."""
     if num_replicas == 1:
         return (batch,)
@@ -45,7 +52,7 @@ def split_batch(batch: Any, replicas: Iterable[Any], num_replicas: int) -> tuple
     )
 
 
-def _length(tensor: Any) -> tf.Tensor:
+def _length(tensor: _Batched) -> tf.Tensor:
     if isinstance(tensor, tf.experimental.BatchableExtensionType):
         return count_rows(_encode(tensor))
     if isinstance(tensor, tf.RaggedTensor):
@@ -53,7 +60,8 @@ def _length(tensor: Any) -> tf.Tensor:
     return tf.shape(tensor, tf.int64)[0]
 
 
-def _rows(tensor: Any, replica: Any, num_replicas: int) -> Any:
+def _rows(tensor: _Batched, replica: int | tf.Tensor, num_replicas: int) -> _Batched:
+    """Returns one replica's rows of a leaf, or the leaf itself if it has no rows."""
     if not _has_rows(tensor):
         return tensor
     if isinstance(tensor, tf.experimental.BatchableExtensionType):
@@ -70,13 +78,14 @@ def _rows(tensor: Any, replica: Any, num_replicas: int) -> Any:
     return rows
 
 
-def _encode(value: tf.experimental.BatchableExtensionType) -> object:
-    """A structure of tensors whose first axes are the value's rows."""
+def _encode(value: tf.experimental.BatchableExtensionType) -> Nest:
+    """Returns a structure of tensors whose first axes are the value's rows."""
     spec = tf.type_spec_from_value(value)
     return spec.__batch_encoder__.encode(spec, value, minimum_rank=1)
 
 
-def _known_count(length: int | None, replica: Any, num_replicas: int) -> int | None:
+def _known_count(length: int | None, replica: int | tf.Tensor, num_replicas: int) -> int | None:
+    """Returns how many of `length` rows the replica gets, if that is known while tracing."""
     if length is None:
         return None
     each, remainder = divmod(length, num_replicas)
@@ -86,13 +95,15 @@ def _known_count(length: int | None, replica: Any, num_replicas: int) -> int | N
 
 
 def _owned(tensor: tf.Tensor) -> tf.Tensor:
-    """A copy if the memory is a user's array, whose slices TensorFlow would overwrite."""
+    """Copies `tensor` if its memory is a user's array, whose slices TensorFlow would overwrite."""
     whole = raw_ops.collective_strategy_batch_part(tensor, 0, group_size=1)
     whole.set_shape(tensor.shape)
     return whole
 
 
-def _composite_rows(tensor: Any, replica: tf.Tensor, num_replicas: int) -> Any:
+def _composite_rows(
+    tensor: tf.RaggedTensor | tf.SparseTensor, replica: tf.Tensor, num_replicas: int
+) -> tf.RaggedTensor | tf.SparseTensor:
     length = _length(tensor)
     each, remainder = length // num_replicas, length % num_replicas
     begin = replica * each + tf.minimum(replica, remainder)

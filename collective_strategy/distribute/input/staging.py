@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device import ordering, values
 from collective_strategy.cross_device.library import raw_ops
 
 HOST = "/device:CPU:0"
@@ -24,9 +25,9 @@ tf.no_gradient("CollectiveStrategyBatchUnstage")
 
 
 class Staged(tf.__internal__.CompositeTensor):
-    """One replica's rows behind a handle in host memory."""
+    """Holds one replica's rows behind a handle in host memory."""
 
-    def __init__(self, handle: tf.Tensor, rows_spec: Nest) -> None:
+    def __init__(self, handle: tf.Tensor, rows_spec: values.Nest) -> None:
         self.handle = handle
         self.rows_spec = rows_spec
 
@@ -34,7 +35,7 @@ class Staged(tf.__internal__.CompositeTensor):
     def _type_spec(self) -> "StagedSpec":
         return StagedSpec(self.rows_spec)
 
-    def open_on(self, device: str) -> Nest:
+    def open_on(self, device: str) -> values.Nest:
         """Returns the rows. If they were staged on the host, they are copied to `device` now."""
         specs = tf.nest.flatten(self.rows_spec, expand_composites=True)
         for_device, for_host = _by_memory(specs)
@@ -53,12 +54,14 @@ class Staged(tf.__internal__.CompositeTensor):
 
 
 class StagedSpec(tf.TypeSpec):
+    """Describes a `Staged` to tf.data and tf.function."""
+
     value_type = Staged
 
-    def __init__(self, rows_spec: Nest) -> None:
+    def __init__(self, rows_spec: values.Nest) -> None:
         self.rows_spec = rows_spec
 
-    def _serialize(self) -> tuple[Nest]:
+    def _serialize(self) -> tuple[values.Nest]:
         return (self.rows_spec,)
 
     @property
@@ -67,7 +70,10 @@ class StagedSpec(tf.TypeSpec):
 
     @property
     def _flat_tensor_specs(self) -> list[tf.TensorSpec]:
-        """TensorFlow's iterator expects a partial last step only where these shapes are vague."""
+        """The handle's spec, whose shape is unknown if that of the rows may vary.
+
+        Only then does TensorFlow's iterator expect a partial last step.
+        """
         is_static = _tf.input_lib._is_statically_shaped(self.rows_spec)
         return [tf.TensorSpec([] if is_static else None, tf.variant)]
 
@@ -81,7 +87,10 @@ class StagedSpec(tf.TypeSpec):
         return self
 
     def _batch(self, size: None) -> "StagedSpec":
-        """With `_unbatch`, how TensorFlow's iterator says that the number of rows may vary."""
+        """Returns the spec for any number of rows.
+
+        TensorFlow's iterator calls `_unbatch` and then this to say that the number may vary.
+        """
 
         def with_any_rows(spec: tf.TypeSpec) -> tf.TypeSpec:
             relaxed = _tf.input_lib._rebatch_as_dynamic(_tf.values.PerReplicaSpec(spec))
@@ -90,14 +99,14 @@ class StagedSpec(tf.TypeSpec):
         return StagedSpec(tf.nest.map_structure(with_any_rows, self.rows_spec))
 
     def _create_empty_value(self) -> Staged:
-        """What TensorFlow's iterator gives a replica whose data has ended."""
-        return stage(_tf.input_lib._dummy_tensor_fn(self.rows_spec), HOST)
+        """Returns what TensorFlow's iterator gives a replica whose data has ended."""
+        return stage(_tf.input_lib._dummy_tensor_fn(self.rows_spec), ordering.HOST)
 
 
-def stage(rows: Nest, device: str | tf.Tensor) -> Staged:
+def stage(rows: values.Nest, device: str | tf.Tensor) -> Staged:
     """Copies `rows` from the host to `device`, and returns when they have arrived."""
     parts = [part for part in tf.nest.flatten(rows, expand_composites=True) if part is not None]
-    with tf.device(HOST):
+    with tf.device(ordering.HOST):
         handle = raw_ops.collective_strategy_batch_stage(device, *_by_memory(parts))
     return Staged(handle, tf.nest.map_structure(tf.type_spec_from_value, rows))
 
@@ -109,7 +118,9 @@ def stage_in_turn(dataset: tf.data.Dataset, devices: Sequence[str]) -> tf.data.D
     return tf.data.Dataset.zip(dataset, turns).map(stage, synchronous=True).prefetch(1)
 
 
-def _by_memory(parts: list[Nest]) -> tuple[list[Nest], list[Nest]]:
+def _by_memory(
+    parts: list[tf.Tensor | tf.TensorSpec],
+) -> tuple[list[tf.Tensor | tf.TensorSpec], list[tf.Tensor | tf.TensorSpec]]:
     """Sorts tensors or specs into those for the device and those for the host."""
     return (
         [part for part in parts if part.dtype not in _HOST_DTYPES],

@@ -10,8 +10,10 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.values import Nest
 from collective_strategy.distribute.input import per_replica
-from collective_strategy.distribute.input.staging import HOST, Nest, Staged, StagedSpec
+from collective_strategy.distribute.input.staging import Staged, StagedSpec
 
 _Source: TypeAlias = (
     tf.distribute.DistributedDataset | tf.distribute.DistributedIterator | tf.experimental.Optional
@@ -26,11 +28,13 @@ def unstage(staged: Staged | _tf.values.PerReplica, devices: Sequence[str]) -> N
 
 
 def on_host(source: _Source) -> _Source:
-    """The dataset or iterator that reads the data: the wrapped one, or else `source` itself."""
+    """Returns the dataset or iterator that reads the data: the wrapped one, or else `source`."""
     return source.staged if isinstance(source, _Unstaging) else source
 
 
 class _Unstaging(tf.__internal__.CompositeTensor):
+    """Wraps a dataset, an iterator or an Optional of rows that are staged on `devices`."""
+
     def __init__(self, staged: _Source, devices: tuple[str, ...]) -> None:
         self.staged = staged
         self.devices = devices
@@ -49,6 +53,8 @@ class _Unstaging(tf.__internal__.CompositeTensor):
 
 # Keras recognises a distributed dataset by this base class.
 class UnstagingDataset(_Unstaging, _tf.input_lib.DistributedDataset):
+    """Wraps a distributed dataset of staged rows."""
+
     def __iter__(self) -> "UnstagingIterator":
         with tf.device(HOST):
             return UnstagingIterator(iter(self.staged), self.devices)
@@ -59,6 +65,8 @@ class UnstagingDataset(_Unstaging, _tf.input_lib.DistributedDataset):
 
 
 class UnstagingIterator(_Unstaging, tf.distribute.DistributedIterator):
+    """Opens each step's staged rows as it returns them."""
+
     def __iter__(self) -> "UnstagingIterator":
         return self
 
@@ -81,6 +89,8 @@ class UnstagingIterator(_Unstaging, tf.distribute.DistributedIterator):
 
 
 class UnstagingOptional(_Unstaging, tf.experimental.Optional):
+    """Opens its staged rows when its value is asked for."""
+
     def has_value(self, name: str | None = None) -> tf.Tensor:
         with tf.device(HOST):
             return self.staged.has_value(name)
@@ -92,7 +102,7 @@ class UnstagingOptional(_Unstaging, tf.experimental.Optional):
 
 
 class _Spec(tf.TypeSpec):
-    """A spec can hold only plain values, so it has its class by name."""
+    """Describes an `_Unstaging`. It holds the class by name, as a spec takes only plain values."""
 
     def __init__(self, class_name: str, staged: tf.TypeSpec, devices: tuple[str, ...]) -> None:
         self._class_name = class_name

@@ -1,8 +1,4 @@
-"""For each type of op: given its inputs' layouts, which it needs and which it gives.
-
-A rule sees the true shapes of the batch at hand. An op with no rule is computed on whole inputs,
-which is slower and right.
-"""
+"""Says, for each type of op and its inputs' layouts, which layouts it needs and gives."""
 
 from collections.abc import Sequence
 
@@ -19,7 +15,7 @@ __all__ = ["RULES", "apply_rule", "arithmetic", "kernels", "lookups", "reshaping
 def apply_rule(
     node: Node, inputs: Sequence[Fact], output_shapes: Sequence[Shape], rows: int
 ) -> NodePlan | None:
-    """The plan for a node that has a split input, or None if it needs its inputs whole."""
+    """Plans a node that has a split input, or returns None if it needs its inputs whole."""
     if node.kind not in RULES or output_shapes[0] is None:
         return None
     for value, fact in zip(node.inputs, inputs, strict=True):

@@ -38,14 +38,14 @@ def elementwise(site: Site) -> NodePlan | None:
 
 @rule("Select")
 def select(site: Site) -> NodePlan | None:
-    """Its condition may be a vector, for the first axis."""
+    """Plans a Select, whose condition may be a vector for the first axis."""
     labels = [range(site.rank(index)) for index in range(3)]
     return site.by_labels(labels, labels[1])
 
 
 @rule("Bitcast")
 def bitcast(site: Site) -> NodePlan | None:
-    """Between dtypes of different sizes, the last axis comes or goes."""
+    """Plans a Bitcast. Between dtypes of different sizes, the last axis comes or goes."""
     rank = len(site.output_shape)
     labels = [axis if axis < rank else None for axis in range(site.rank(0))]
     return site.by_labels([labels], range(rank))

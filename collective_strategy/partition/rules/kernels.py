@@ -79,7 +79,7 @@ def on_last_axes(site: Site) -> NodePlan | None:
 
 @rule("SpaceToBatchND")
 def space_to_batch(site: Site) -> NodePlan | None:
-    """A dilated convolution puts one copy of the batch after another."""
+    """Plans the op by which a dilated convolution puts one copy of the batch after another."""
     split, before, after = site.split(0), site.shape(0)[0], site.output_shape[0]
     if not (split and split.axis == 0 and before and after):
         return None
@@ -123,7 +123,10 @@ def cudnn_rnn(site: Site) -> NodePlan | None:
 
 @rule("EnsureShape")
 def ensure_shape(site: Site) -> NodePlan | None:
-    """The whole shape has passed by now, unless some of its lengths depend on data."""
+    """Plans a check of the axes that are not split.
+
+    The whole shape has passed by now, unless some of its lengths depend on data.
+    """
     split = site.split(0)
     return split and site.plan({0: split}, split, trace=_ensure_other_axes, options=(split.axis,))
 

@@ -30,7 +30,7 @@ def linear_inputs(node: Node) -> range:
 
 
 def keep_partial(node: Node, inputs: Sequence[Fact]) -> NodePlan | None:
-    """The plan that gives a partial sum, if the inputs allow one."""
+    """Returns the plan that gives a partial sum, if the inputs allow one."""
     linear = linear_inputs(node)
     partial = [index for index, each in enumerate(inputs) if each.layout is not WHOLE]
     if not all(index in linear and inputs[index].layout is SUM for index in partial):

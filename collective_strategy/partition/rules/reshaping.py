@@ -22,11 +22,7 @@ def reshape(site: Site) -> NodePlan | None:
 def _reshaped(
     split: Split, before: tuple[int | None, ...], after: tuple[int | None, ...], rows: int
 ) -> Split | None:
-    """The layout in which each replica has the same elements as before, if there is one.
-
-    In memory the tensor is a series of runs, each of which goes through the batch once. A new axis
-    can hold the rows if it takes whole runs, and what follows it lies within one row.
-    """
+    """Returns the layout in which each replica keeps the same elements, if there is one."""
     through_rows = slice(split.axis + 1)
     if before[through_rows] == after[through_rows] and None not in before[through_rows]:
         return split
@@ -59,7 +55,7 @@ def squeeze(site: Site) -> NodePlan | None:
 def _squeeze_only(
     _: Rows, node: Node, inputs: list[tf.Tensor], axes: tuple[int, ...]
 ) -> list[tf.Tensor]:
-    """Without named axes, the op would also drop that of a replica with one row."""
+    """Squeezes only `axes`. With none named, the op would drop the axis of a single row too."""
     return [tf.squeeze(inputs[0], axes, node.name)] if axes else inputs
 
 
@@ -124,7 +120,7 @@ def reverse_sequence(site: Site) -> NodePlan | None:
 
 @rule("Pad PadV2 MirrorPad MirrorPadGrad")
 def pad(site: Site) -> NodePlan | None:
-    """Padding the rows by whole batches, as the gradient of taking a segment does, adds some."""
+    """Plans a Pad. Padding the rows by whole batches, as a slice's gradient does, adds segments."""
     split, amounts = site.split(0), site.inputs[1].constant
     if not split or amounts is None:
         return None

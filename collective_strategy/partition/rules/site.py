@@ -1,4 +1,4 @@
-"""What a rule is given, and the registry of rules."""
+"""Defines what a rule is given, and keeps the registry of rules."""
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -22,11 +22,11 @@ class Site:
     rows: int  # Of the whole batch.
 
     def attribute(self, name: str) -> int:
-        """A number or a flag."""
+        """Returns an attribute that is a number or a flag."""
         return self.node.traced.get_attr(name)
 
     def text(self, name: str) -> str:
-        """An attribute, or "" if the op has none such."""
+        """Returns an attribute that is text, or "" if the op has none such."""
         found = self.node.attributes.get(name)
         return "" if found is None else found.s.decode()
 
@@ -41,12 +41,12 @@ class Site:
         return self.output_shapes[0] or ()
 
     def split(self, *indices: int) -> Split | None:
-        """The layout of the first of these inputs that is split."""
+        """Returns the layout of the first of these inputs that is split."""
         layouts = (self.inputs[index].layout for index in indices)
         return next((layout for layout in layouts if isinstance(layout, Split)), None)
 
     def axes(self, index: int, rank: int) -> list[int] | None:
-        """An input that names axes, if it is known, with none counted from the end."""
+        """Returns the axes that an input names, if known, with none counted from the end."""
         found = self.inputs[index].constant
         return None if found is None else [axis % rank for axis in found]
 
@@ -58,7 +58,10 @@ class Site:
         trace: Callable[..., Sequence[tf.Tensor]] | None = None,
         options: tuple[object, ...] = (),
     ) -> NodePlan:
-        """Inputs that are not named are needed whole. One layout may stand for all outputs."""
+        """Returns a plan that takes its inputs as `needs` says, and `gives` these layouts.
+
+        Inputs that are not named are needed whole. One layout may stand for all outputs.
+        """
         return NodePlan(
             tuple(needs.get(index, WHOLE) for index in range(len(self.inputs))),
             gives * len(self.node.outputs) if len(gives) == 1 else gives,
@@ -68,10 +71,7 @@ class Site:
         )
 
     def by_labels(self, inputs: Sequence[Labels], *outputs: Labels) -> NodePlan | None:
-        """For an op that an einsum's labels describe. A label that an output lacks is summed.
-
-        The largest split input keeps its layout, and the others follow it.
-        """
+        """Plans an op that an einsum's labels describe. A label that an output lacks is summed."""
         for index in sorted(range(len(inputs)), key=lambda index: -self.inputs[index].size):
             split = self.split(index)
             label = inputs[index][split.axis] if split and inputs[index] else None
@@ -87,7 +87,7 @@ class Site:
 
 
 def from_right(count: int) -> list[int]:
-    """Labels for axes that broadcast."""
+    """Returns labels for axes that broadcast."""
     return list(range(-count, 0))
 
 

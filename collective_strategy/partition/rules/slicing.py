@@ -1,4 +1,4 @@
-"""Rules for ops that join tensors or take parts of them. Along the rows, they move segments."""
+"""Rules for ops that concatenate or slice tensors. Along the rows, they move segments."""
 
 import itertools
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from collective_strategy.partition.rules.site import Site, rule
 
 
 def _segments_between(split: Split, length: int, start: int, stop: int) -> tuple[int, int] | None:
-    """The range of segments that a stretch of the axis consists of, if it cuts none."""
+    """Returns the range of segments that a stretch of the axis consists of, if it cuts none."""
     edges = list(itertools.accumulate(split.lengths(length), initial=0))
     if start < stop and start in edges and stop in edges:
         return edges.index(start), edges.index(stop)
@@ -126,7 +126,7 @@ def _kept_axes(site: Site, rank: int) -> list[_Kept]:
 
 
 def _without_bounds(node: Node, entry: int | None) -> dict[str, Attribute]:
-    """The masks with which a strided slice takes all of that entry's axis."""
+    """Returns the masks with which a strided slice takes all of that entry's axis."""
     bit = 0 if entry is None else 1 << entry
     return {name: Attribute(i=node.attributes[name].i | bit) for name in ("begin_mask", "end_mask")}
 
@@ -180,7 +180,10 @@ def _unstride_segments(
     entry: int | None,
     padding: tuple[int, int],
 ) -> list[tf.Tensor]:
-    """`padding` is the zeros before and after the stretch, for each row."""
+    """Traces the gradient of a strided slice that takes whole segments.
+
+    `padding` is the zeros before and after the stretch, for each row.
+    """
     shape = change_entry(inputs[0], source, lambda _: length_of(inputs[4], target))
     [own] = node.copy([shape, *inputs[1:]], **_without_bounds(node, entry))
     if not any(padding):

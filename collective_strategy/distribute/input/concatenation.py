@@ -1,14 +1,17 @@
-"""Joins the rows that each replica read for itself into one batch, on every worker's host."""
+"""Concatenates the rows that each replica read for itself into one batch, on every host."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.workers import exchange_now
 from collective_strategy.distribute.input.splitting import count_rows
-from collective_strategy.distribute.input.staging import HOST, Nest
+
+Leaf: TypeAlias = tf.Tensor | tf.__internal__.CompositeTensor
 
 _REMEDY = "Give all workers the same dataset, with an auto_shard_policy of DATA"
 _PADDED = (
@@ -22,8 +25,13 @@ _NOT_ROWS = (
 )
 
 
-def join_replicas(group: Group, own: Sequence[Sequence[Nest]]) -> tuple[list[Nest], str | None]:
-    """From each local replica's leaves, the whole batch's, and what was amiss with them if any."""
+def concatenate_replicas(
+    group: Group, own: Sequence[Sequence[Leaf]]
+) -> tuple[list[Leaf], str | None]:
+    """Returns the whole batch's leaves, given each local replica's. All workers must call it.
+
+    The second result is a warning for the user if the parts did not fit together, or else None.
+    """
     with tf.device(HOST):
         parts = [tf.io.serialize_tensor(each) for each in tf.nest.flatten(own, True)]
         message = tf.io.serialize_tensor(tf.reshape(tf.stack(parts), [len(own), -1]))
@@ -37,19 +45,22 @@ def join_replicas(group: Group, own: Sequence[Sequence[Nest]]) -> tuple[list[Nes
         ]
         everyone = [each for each in everyone if count_rows(each)] or everyone[:1]
         counts = [int(count_rows(each)) for each in everyone]
-        joined = [_join(leaves, counts) for leaves in zip(*everyone, strict=True)]
-    return [leaf for leaf, _ in joined], next((problem for _, problem in joined if problem), None)
+        combined = [_concatenate(leaves, counts) for leaves in zip(*everyone, strict=True)]
+    return [leaf for leaf, _ in combined], next(
+        (problem for _, problem in combined if problem), None
+    )
 
 
 def _loosened(spec: tf.TypeSpec) -> tf.TypeSpec:
-    """Fits any number of rows."""
+    """Returns a spec like `spec` that fits any number of rows."""
     is_scalar = isinstance(spec, tf.TensorSpec) and spec.shape.rank == 0
     if isinstance(spec, tf.SparseTensorSpec):
         return tf.SparseTensorSpec([None] * spec.shape.rank, spec.dtype)
     return spec if is_scalar else spec._unbatch()._batch(None)
 
 
-def _join(parts: Sequence[Nest], counts: list[int]) -> tuple[Nest, str | None]:
+def _concatenate(parts: Sequence[Leaf], counts: list[int]) -> tuple[Leaf, str | None]:
+    """Returns the replicas' parts of one leaf as one, and a warning if they did not fit."""
     first = parts[0]
     if isinstance(first, tf.SparseTensor):
         return tf.sparse.concat(0, list(parts), expand_nonconcat_dims=True), None
@@ -59,8 +70,8 @@ def _join(parts: Sequence[Nest], counts: list[int]) -> tuple[Nest, str | None]:
         spec = _loosened(tf.type_spec_from_value(first))
         encoder = spec.__batch_encoder__
         fields = [encoder.encode(spec, each, minimum_rank=1) for each in parts]
-        joined = tf.nest.map_structure(lambda *each: _join(each, counts)[0], *fields)
-        return encoder.decode(spec, joined), None
+        combined = tf.nest.map_structure(lambda *each: _concatenate(each, counts)[0], *fields)
+        return encoder.decode(spec, combined), None
     shapes = [tuple(each.shape) for each in parts]
     if first.shape.rank == 0:
         values = [np.asarray(each).item() for each in parts]
@@ -74,4 +85,5 @@ def _join(parts: Sequence[Nest], counts: list[int]) -> tuple[Nest, str | None]:
 
 
 def _padding(shape: tf.TensorShape, largest: np.ndarray) -> list[list[int]]:
+    """Returns the paddings that widen `shape` to `largest` on all axes but the first."""
     return [[0, int(axis > 0) * (largest[axis] - length)] for axis, length in enumerate(shape)]
