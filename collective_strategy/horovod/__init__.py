@@ -1,4 +1,8 @@
-"""Horovod's TensorFlow API: `import collective_strategy.horovod as hvd`."""
+"""Offers Horovod's TensorFlow API: `import collective_strategy.horovod as hvd`.
+
+Each worker has one device, and is called a rank. Calls are matched by their order, so every rank
+must make them in the same order.
+"""
 
 from collective_strategy.gradients import compression
 from collective_strategy.gradients.compression import Compression

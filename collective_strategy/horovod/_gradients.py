@@ -1,9 +1,9 @@
-"""What the optimizers and the tape do with gradients."""
+"""Reduces and accumulates gradients for the distributed optimizers and tapes."""
 
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
 import tensorflow as tf
 
@@ -11,18 +11,22 @@ from collective_strategy.cross_device.ordering import keeps_program_order
 from collective_strategy.cross_device.values import on_values
 from collective_strategy.gradients.accumulate import Accumulator
 from collective_strategy.gradients.codec import GradientCodec
-from collective_strategy.gradients.reduce import reduce_gradients
+from collective_strategy.gradients.reduce import Gradient, reduce_gradients
 from collective_strategy.horovod import _world
 from collective_strategy.horovod._ops import Adasum, Average, launcher_for, reduction_of
 from collective_strategy.horovod._sharing import tf_variable
+from collective_strategy.horovod._types import CompressorLike, Layers, Packs, Source, Variable
+
+_Result = TypeVar("_Result")
 
 
-def key_of(source: Any) -> Any:
-    """Names will not do: Keras 3 repeats them."""
+def key_of(source: Source) -> Hashable:
+    """Returns a key that identifies a variable or a tensor. Names cannot: Keras 3 repeats them."""
     return tf_variable(source).ref()
 
 
-def weights_of(local_layers: Any) -> list[Any]:
+def weights_of(local_layers: Layers | None) -> list[Variable]:
+    """Returns the layers' trainable weights, or raises a ValueError if they are not layers."""
     layers = tf.nest.flatten([] if local_layers is None else local_layers)
     if not all(hasattr(layer, "trainable_weights") for layer in layers):
         raise ValueError(f"`local_layers` must be Keras layers, not {local_layers!r}.")
@@ -30,14 +34,19 @@ def weights_of(local_layers: Any) -> list[Any]:
 
 
 class Reducer:
+    """Combines gradients over a process set, except those of variables that are local to a rank.
+
+    `DistributedOptimizer` describes the arguments, which are checked here.
+    """
+
     def __init__(
         self,
-        compression: Any,
+        compression: CompressorLike,
         sparse_as_dense: bool,
         op: int,
         gradient_predivide_factor: float,
         num_groups: int,
-        groups: Any,
+        groups: Packs | None,
         process_set: _world.ProcessSet,
         scale_local_gradients: bool,
     ) -> None:
@@ -62,26 +71,31 @@ class Reducer:
         self.op = op
         self.process_set = process_set
         self.sparse_as_dense = sparse_as_dense
-        self.local_layers: Any = None  # Their weights may not exist yet.
-        self._local: set[Any] = set()
+        self.local_layers: Layers | None = None  # Not their weights, which may not exist yet.
+        self._local: set[Hashable] = set()
         self._groups = groups
         self._scale_local = scale_local_gradients
         form, factor = "dense" if sparse_as_dense else "gather", gradient_predivide_factor
         self._codec = GradientCodec(compression, op == Adasum, form, 1 / factor, factor)
 
-    def register_local(self, source: Any) -> None:
+    def register_local(self, source: Source) -> None:
         self._local.add(key_of(source))
 
-    def local_keys(self) -> set[Any]:
+    def local_keys(self) -> set[Hashable]:
+        """Returns `key_of` each source whose gradient stays on this rank."""
         return self._local | set(map(key_of, weights_of(self.local_layers)))
 
     @property
     def communicates(self) -> bool:
-        """A rank outside the process set keeps its own gradients, as does one that is alone."""
+        """Whether gradients are sent. A rank outside the process set keeps its own.
+
+        So does a rank that is alone, unless the job is elastic and may gain others.
+        """
         several = len(self.process_set.ranks) > 1 or _world.member is not None
         return self.process_set.included() and several
 
-    def __call__(self, grads: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
+    def __call__(self, grads: Sequence[Gradient], sources: Sequence[Source]) -> list[Gradient]:
+        """Returns the reduced gradient for each source. None stays None."""
         results = list(grads)
         if not self.communicates:
             dense = tf.convert_to_tensor if self.sparse_as_dense else lambda grad: grad
@@ -101,7 +115,7 @@ class Reducer:
             results[index] = on_values(launcher.divide_by_replicas, results[index])
         return results
 
-    def _packs(self, indices: list[int], sources: Sequence[Any]) -> list[list[int]]:
+    def _packs(self, indices: list[int], sources: Sequence[Source]) -> list[list[int]]:
         """Returns the places of the gradients in each of the user's `groups`."""
         if isinstance(self._groups, int):
             size, extra = divmod(len(indices), self._groups)
@@ -115,8 +129,14 @@ class Reducer:
 
 
 class Stepper:
-    """An optimizer's step: gradients are added up over some passes, reduced and applied. With
-    Adasum, each rank applies its own, and the changes of the weights are combined instead."""
+    """Carries out an optimizer's step: adds gradients up over some passes, reduces and applies.
+
+    With Adasum, each rank applies its own gradients, and the weights' changes are combined instead.
+
+    Args:
+        passes: How many backward passes make one step.
+        average: Whether their sum is divided by `passes`.
+    """
 
     def __init__(self, reducer: Reducer, passes: int, average: bool) -> None:
         if not (isinstance(passes, int) and passes > 0):
@@ -128,7 +148,12 @@ class Stepper:
         self._average = average
         self._accumulator = Accumulator(passes)  # With Adasum, its slots hold the old weights.
 
-    def reduce(self, grads: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
+    def reduce(self, grads: Sequence[Gradient], variables: Sequence[Variable]) -> list[Gradient]:
+        """Returns the gradients to give to `apply`.
+
+        They are the reduced ones after a step's last pass, and this rank's sums so far after the
+        other passes. With Adasum they are returned unchanged.
+        """
         if self.reducer.op == Adasum:
             return list(grads)
         if self._passes == 1:
@@ -141,45 +166,57 @@ class Stepper:
         present = [tf.convert_to_tensor(grad) for grad in grads if grad is not None]
 
         def reduce_sums(sums: list[tf.Tensor]) -> list[tf.Tensor]:
-            return [x / self._passes if self._average else x for x in self.reducer(sums, used)]
+            totals: list[tf.Tensor] = self.reducer(sums, used)  # No sum is None.
+            return [x / self._passes if self._average else x for x in totals]
 
         results = iter(self._accumulator.add(present, list(map(tf_variable, used)), reduce_sums))
         return [None if grad is None else next(results) for grad in grads]
 
     def apply(
         self,
-        grads: Sequence[Any],
-        variables: Sequence[Any],
-        update: Callable[[], Any],
-        skip: Callable[[], Any],
-    ) -> Any:
-        """`grads` come from `reduce`. `skip` takes the place of `update` between reductions."""
+        grads: Sequence[Gradient],
+        variables: Sequence[Variable],
+        update: Callable[[], _Result],
+        skip: Callable[[], object],
+    ) -> _Result | tf.Tensor:
+        """Calls `update` if this pass completes a step, else `skip`. With Adasum, always `update`.
+
+        Args:
+            grads: What `reduce` returned.
+
+        Returns:
+            The result of `update` if every pass is a plain step, else a tensor that depends on the
+            work.
+        """
         if self.reducer.op == Adasum:
             used = [each for grad, each in zip(grads, variables, strict=True) if grad is not None]
             return self._combine_changes(used, update)
         if self._passes == 1:
             return update()
-        # In a v1 graph, nothing else puts this after the count.
+        # In a v1 graph, nothing else makes this run after the pass has been counted.
         with tf.control_dependencies([grad for grad in grads if grad is not None]):
             return tf.cond(
                 self._accumulator.is_between_steps(), _as_branch(update), _as_branch(skip)
             )
 
-    def reset(self) -> list[Any]:
-        """Forgets the passes since the last reduction."""
+    def reset(self) -> list[tf.Variable]:
+        """Forgets the passes since the last reduction. Returns the assignments, for a v1 graph."""
         return self._accumulator.reset()
 
-    def _combine_changes(self, variables: list[Any], update: Callable[[], Any]) -> Any:
+    def _combine_changes(
+        self, variables: Sequence[Variable], update: Callable[[], object]
+    ) -> tf.Tensor:
+        """Updates the weights locally, and at a step's end combines the ranks' changes."""
         local = self.reducer.local_keys()
         weights = [tf_variable(each) for each in variables if key_of(each) not in local]
         starts = self._accumulator.slots_for(weights)
 
-        def remember() -> Any:
+        def remember() -> list[tf.Variable]:
             return [
                 start.assign(each.read_value()) for start, each in zip(starts, weights, strict=True)
             ]
 
-        def combine() -> Any:
+        def combine() -> list[tf.Variable]:
             changes = [
                 each.read_value() - start for start, each in zip(starts, weights, strict=True)
             ]
@@ -194,8 +231,11 @@ class Stepper:
             return tf.cond(self._accumulator.count_pass(), _as_branch(combine), nothing)
 
 
-def _as_branch(act: Callable[[], Any]) -> Callable[[], tf.Tensor]:
-    """Branches must return alike, and a v1 graph runs only what their results depend on."""
+def _as_branch(act: Callable[[], object]) -> Callable[[], tf.Tensor]:
+    """Wraps `act` as a branch of tf.cond, which returns True once all that `act` returned has run.
+
+    Both branches must return alike, and a v1 graph runs only what their results depend on.
+    """
 
     def branch() -> tf.Tensor:
         done = [tf_variable(each) for each in tf.nest.flatten(act()) if each is not None]

@@ -1,9 +1,10 @@
-"""DistributedOptimizer, for each family of optimizers."""
+"""Makes optimizers of Keras 3, tf_keras and tf.compat.v1.train reduce their gradients."""
 
 import functools
 import sys
 import weakref
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -11,43 +12,77 @@ import tensorflow as tf
 from collective_strategy.compat.patches import Occasion
 from collective_strategy.compat.patching import Original, install
 from collective_strategy.gradients.compression import Compression
-from collective_strategy.gradients.reduce import are_finite_everywhere
+from collective_strategy.gradients.reduce import Gradient, are_finite_everywhere
 from collective_strategy.horovod._gradients import Reducer, Stepper
 from collective_strategy.horovod._ops import Average
+from collective_strategy.horovod._types import (
+    CompressorLike,
+    KerasOptimizer,
+    Optimizer,
+    Packs,
+    Variable,
+)
 from collective_strategy.horovod._world import ProcessSet, global_process_set, group_of
 
-# Not attributes, which Keras would track and save.
-_steppers: "weakref.WeakKeyDictionary[Any, Stepper]" = weakref.WeakKeyDictionary()
-_already_reduced: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_Pair: TypeAlias = tuple[Gradient, tf.Variable]
+_Loss: TypeAlias = tf.Tensor | Callable[[], tf.Tensor]
+
+# These are kept beside the optimizers, because Keras would track and save attributes.
+_steppers: "weakref.WeakKeyDictionary[Optimizer, Stepper]" = weakref.WeakKeyDictionary()
+_already_reduced: "weakref.WeakSet[KerasOptimizer]" = weakref.WeakSet()
 
 
-def stepper_of(optimizer: Any) -> Stepper | None:
-    """Also looks inside a LossScaleOptimizer."""
+def stepper_of(optimizer: Optimizer | None) -> Stepper | None:
+    """Returns the stepper of a distributed optimizer, also inside a LossScaleOptimizer, or None."""
     if optimizer is None:
         return None
     return _steppers.get(optimizer) or stepper_of(getattr(optimizer, "inner_optimizer", None))
 
 
 def DistributedOptimizer(
-    optimizer: Any,
+    optimizer: Optimizer,
     name: str | None = None,
     use_locking: bool = False,
     device_dense: str = "",
     device_sparse: str = "",
-    compression: Any = Compression.none,
+    compression: CompressorLike = Compression.none,
     sparse_as_dense: bool = False,
     backward_passes_per_step: int = 1,
     op: int = Average,
     gradient_predivide_factor: float = 1.0,
     average_aggregated_gradients: bool = False,
     num_groups: int = 0,
-    groups: Any = None,
+    groups: Packs | None = None,
     process_set: ProcessSet = global_process_set,
     scale_local_gradients: bool = True,
-) -> Any:
-    """An optimizer like the one given, that averages gradients over the ranks.
+) -> Optimizer:
+    """Makes an optimizer like the one given, that averages gradients over the ranks.
 
-    It takes those of Keras 3, tf_keras and tf.compat.v1.train.
+    Args:
+        optimizer: One of Keras 3, tf_keras or tf.compat.v1.train.
+        name, use_locking: Used only for an optimizer of tf.compat.v1.train.
+        device_dense, device_sparse: Ignored.
+        compression, op, process_set: As for `allreduce`. A rank outside the process set keeps its
+            own gradients.
+        sparse_as_dense: Whether `tf.IndexedSlices` are made dense before they are reduced.
+        backward_passes_per_step: How many passes' gradients are added up for one reduction and
+            update. With Adasum, every pass updates, and the changes are combined this often.
+        gradient_predivide_factor: Gradients are divided by it before they are averaged, and
+            multiplied by it afterwards.
+        average_aggregated_gradients: Whether the sum over the passes is divided by their number.
+        num_groups: Deprecated. It stands for a number as `groups`.
+        groups: How gradients are packed: a number of packs, or a list of variables for each pack.
+            By default they are packed by size.
+        scale_local_gradients: Whether the gradients that stay on their rank are divided by the
+            number of ranks.
+
+    Returns:
+        A copy of a Keras optimizer, or a wrapper around one of tf.compat.v1.train. Its
+        `register_local_var(var)` keeps a variable's gradient on this rank.
+
+    Raises:
+        ValueError: If `optimizer` is of another kind or is a Keras optimizer that is distributed
+            already, or if an argument is out of range or does not suit `op`.
     """
     how = compression, sparse_as_dense, op, gradient_predivide_factor, num_groups, groups
     reducer = Reducer(*how, process_set, scale_local_gradients)
@@ -69,7 +104,8 @@ def DistributedOptimizer(
     return distribute_in_place(copy, stepper)
 
 
-def distribute_in_place(optimizer: Any, stepper: Stepper) -> Any:
+def distribute_in_place(optimizer: KerasOptimizer, stepper: Stepper) -> KerasOptimizer:
+    """Makes a Keras optimizer step through `stepper`, by changing its class. Its state is kept."""
     if isinstance(optimizer, keras.Optimizer):
         install(Occasion.HOROVOD_OPTIMIZER)
     base: type = type(optimizer)
@@ -78,7 +114,8 @@ def distribute_in_place(optimizer: Any, stepper: Stepper) -> Any:
     return optimizer
 
 
-def _family_of(optimizer: Any) -> type:
+def _family_of(optimizer: Optimizer) -> type:
+    """Returns the mixin for an optimizer's version of Keras, or raises a ValueError."""
     if isinstance(optimizer, keras.Optimizer):
         return _Keras3
     tf_keras = sys.modules.get("tf_keras")
@@ -91,29 +128,37 @@ def _family_of(optimizer: Any) -> type:
 
 @functools.cache
 def _subclass(family: type, base: type) -> type:
-    """It is saved under its base's name, so the file opens without this package."""
+    """Mixes `family` into `base` under `base`'s name, so saved files open without this package."""
     return type(base.__name__, (family, base), {"__module__": base.__module__})
 
 
 class _Distributed:
-    def register_local_var(self, var: Any) -> None:
-        """Its gradient stays on this rank."""
+    """Adds the method that all distributed optimizers have."""
+
+    def register_local_var(self, var: Variable) -> None:
+        """Keeps a variable's gradient on this rank."""
         _steppers[self].reducer.register_local(var)
 
 
-class _CallableList(list[Any]):
-    """Scripts written for Keras 2 call `optimizer.variables()`."""
+class _CallableList(list[keras.Variable]):
+    """Returns itself when called, as scripts written for Keras 2 call `optimizer.variables()`."""
 
-    def __call__(self) -> list[Any]:
+    def __call__(self) -> list[keras.Variable]:
         return self
 
 
 class _Keras3(_Distributed):
+    """Makes a Keras 3 optimizer reduce gradients as it applies them."""
+
     @property
-    def variables(self: Any) -> _CallableList:
+    def variables(self: keras.Optimizer) -> _CallableList:
         return _CallableList(super().variables)  # type: ignore[misc]
 
-    def apply(self: Any, grads: Any, trainable_variables: Any = None) -> None:
+    def apply(
+        self: keras.Optimizer,
+        grads: Sequence[Gradient],
+        trainable_variables: Sequence[Variable] | None = None,
+    ) -> None:
         update = super().apply  # type: ignore[misc]
         stepper = _steppers.get(self)  # A copy made from the config is a plain optimizer.
         if stepper is None or not len(grads) or (trainable_variables is None and not self.built):
@@ -121,7 +166,7 @@ class _Keras3(_Distributed):
         variables = list(
             self._trainable_variables if trainable_variables is None else trainable_variables
         )
-        if not self.built:  # Not inside a cond.
+        if not self.built:  # Now, because `update` may run inside a cond.
             with keras.name_scope(self.name, caller=self):
                 self.build(variables)
             self.built = True
@@ -133,28 +178,36 @@ class _Keras3(_Distributed):
 
 
 class _TFKeras(_Distributed):
-    """Gradients are reduced as it computes them, or else as it applies them."""
+    """Makes a tf_keras optimizer reduce gradients when they are computed, or else when applied."""
 
-    def _reduced(self, pairs: Any) -> list[tuple[Any, Any]]:
+    def _reduced(self, pairs: Iterable[_Pair]) -> list[_Pair]:
+        """Reduces the gradients, and notes that `apply_gradients` must not do so again."""
         grads, variables = zip(*pairs, strict=True)
         if self in _steppers:
             grads = tuple(_steppers[self].reduce(grads, variables))
             _already_reduced.add(self)
         return list(zip(grads, variables, strict=True))
 
-    def compute_gradients(self, loss: Any, var_list: Any, tape: Any = None) -> Any:
+    def compute_gradients(
+        self,
+        loss: _Loss,
+        var_list: Sequence[tf.Variable] | Callable[[], Sequence[tf.Variable]],
+        tape: tf.GradientTape | None = None,
+    ) -> list[_Pair]:
         if not hasattr(super(), "compute_gradients"):
             return self._compute_gradients(loss, var_list, tape=tape)
         return self._reduced(super().compute_gradients(loss, var_list, tape))  # type: ignore[misc]
 
-    def _compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
+    def _compute_gradients(self, *args: object, **kwargs: object) -> list[_Pair]:
         return self._reduced(super()._compute_gradients(*args, **kwargs))  # type: ignore[misc]
 
-    def get_gradients(self, loss: Any, params: Any) -> list[Any]:
+    def get_gradients(self, loss: tf.Tensor, params: Sequence[tf.Variable]) -> list[Gradient]:
         grads = super().get_gradients(loss, params)  # type: ignore[misc]
         return [grad for grad, _ in self._reduced(zip(grads, params, strict=True))]
 
-    def apply_gradients(self: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
+    def apply_gradients(
+        self: KerasOptimizer, grads_and_vars: Iterable[_Pair], *args: object, **kwargs: object
+    ) -> tf.Operation | tf.Tensor | tf.Variable | None:
         update, pairs = super().apply_gradients, list(grads_and_vars)  # type: ignore[misc]
         if self not in _steppers or not pairs:
             return update(pairs, *args, **kwargs)
@@ -170,17 +223,24 @@ class _TFKeras(_Distributed):
 
 
 class _V1Optimizer(_Distributed, tf.compat.v1.train.Optimizer):
-    def __init__(self, optimizer: Any, name: str | None, use_locking: bool) -> None:
+    """Wraps an optimizer of tf.compat.v1.train, and reduces gradients as it computes them."""
+
+    def __init__(
+        self, optimizer: tf.compat.v1.train.Optimizer, name: str | None, use_locking: bool
+    ) -> None:
         super().__init__(use_locking, name or f"Distributed{type(optimizer).__name__}")
         self._optimizer = optimizer
 
-    def compute_gradients(self, *args: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
+    def compute_gradients(self, *args: object, **kwargs: object) -> list[_Pair]:
         grads, variables = zip(*self._optimizer.compute_gradients(*args, **kwargs), strict=True)
         return list(zip(_steppers[self].reduce(grads, variables), variables, strict=True))
 
     def apply_gradients(
-        self, grads_and_vars: Any, global_step: Any = None, name: str | None = None
-    ) -> Any:
+        self,
+        grads_and_vars: Iterable[_Pair],
+        global_step: tf.Variable | None = None,
+        name: str | None = None,
+    ) -> tf.Operation | None:
         pairs = list(grads_and_vars)
         grads, variables = zip(*pairs, strict=True)
         done = _steppers[self].apply(
@@ -191,7 +251,7 @@ class _V1Optimizer(_Distributed, tf.compat.v1.train.Optimizer):
         )
         return tf.group(done) if isinstance(done, tf.Tensor) else done
 
-    def get_slot(self, *args: Any, **kwargs: Any) -> Any:
+    def get_slot(self, *args: object, **kwargs: object) -> tf.Variable | None:
         return self._optimizer.get_slot(*args, **kwargs)
 
     def get_slot_names(self) -> list[str]:
@@ -201,14 +261,20 @@ class _V1Optimizer(_Distributed, tf.compat.v1.train.Optimizer):
         return list(self._optimizer.variables())
 
 
-def agree_on_overflow(original: Original, scaler: Any, grads: Any) -> Any:
-    """A rank that skipped a step alone would also skip its allreduce."""
+def agree_on_overflow(
+    original: Original, scaler: keras.optimizers.LossScaleOptimizer, grads: Sequence[Gradient]
+) -> tf.Tensor:
+    """Patches `check_finite` so that all ranks skip a step if the gradients overflow on any.
+
+    A rank that skipped a step alone would also skip its allreduce.
+    """
     finite, stepper = original(scaler, grads), stepper_of(scaler.inner_optimizer)
     if not (stepper and stepper.reducer.communicates):
         return finite
     return are_finite_everywhere(group_of(stepper.reducer.process_set), finite)
 
 
-def no_xla_by_default(original: Original, model: Any) -> bool:
+def no_xla_by_default(original: Original, model: keras.Model) -> bool:
+    """Patches `jit_compile="auto"` to mean off for a model whose optimizer sends its gradients."""
     stepper = stepper_of(getattr(model, "optimizer", None))
     return False if stepper and stepper.reducer.communicates else original(model)

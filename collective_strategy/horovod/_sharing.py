@@ -1,9 +1,8 @@
-"""Broadcasts of variables, and collectives on Python objects."""
+"""Shares variables and Python objects between the ranks, eagerly or through a v1 session."""
 
 import pickle
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import tensorflow as tf
 
@@ -12,40 +11,51 @@ from collective_strategy.cross_device import objects
 from collective_strategy.cross_device.launcher import named
 from collective_strategy.cross_device.ordering import HOST, keeps_program_order
 from collective_strategy.cross_device.shared_errors import report
+from collective_strategy.cross_device.values import Nested, TensorLike
 from collective_strategy.horovod import _world
 from collective_strategy.horovod._ops import launcher_for, place_in
+from collective_strategy.horovod._types import Object, ObjectBroadcast, Session, Variable
 from collective_strategy.horovod._world import ProcessSet, global_process_set
 
 
-def keras_session() -> Any:
-    """The session of a Keras model that lives in a v1 graph, else None."""
+def keras_session() -> Session | None:
+    """Returns the session of a Keras model in a v1 graph, or None outside such a graph."""
     if tf.compat.v1.executing_eagerly_outside_functions():
         return None
     if backend := sys.modules.get("tf_keras.src.backend"):
-        # It prefers the default session, and initializes Keras's variables in it.
+        # tf_keras takes the default session if there is one, and initializes its variables.
         return backend.get_session()
     if (session := tf.compat.v1.get_default_session()) is None:
         raise RuntimeError("In a v1 graph this needs a default session, or tf_keras's.")
     return session
 
 
-def evaluated(result: Any) -> Any:
+def evaluated(result: Nested) -> Nested:
+    """Runs `result` in the `keras_session` if there is one, and otherwise returns it as it is."""
     session = keras_session()
     return session.run(result) if session else result
 
 
-def load(session: Any, variable: tf.Variable, value: Any) -> None:
-    """Assigns without adding to the graph."""
+def load(session: Session, variable: tf.Variable, value: TensorLike) -> None:
+    """Assigns to a variable of a v1 graph by feeding its initializer, so that no op is added."""
     session.run(variable.initializer, {variable.initializer.inputs[1]: value})
 
 
 def broadcast_(
-    variables: Iterable[Any],
+    variables: Iterable[Variable],
     root_rank: int,
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> list[tf.Tensor]:
-    """Gives the variables the root's values, and returns those."""
+    """Assigns the root's values to every rank's variables.
+
+    Args:
+        variables: Those of TensorFlow or Keras, in the same order on all ranks.
+        root_rank, name, process_set: As for `broadcast`.
+
+    Returns:
+        The new values.
+    """
     launcher, variables = launcher_for(process_set), list(variables)
     root, results = place_in(process_set, root_rank), []
     for index, variable in enumerate(map(tf_variable, variables)):
@@ -57,23 +67,42 @@ def broadcast_(
     return results
 
 
-def tf_variable(variable: Any) -> tf.Variable:
-    """Keras 3's variables wrap TensorFlow's."""
+def tf_variable(variable: Variable) -> tf.Variable:
+    """Returns the tf.Variable that a Keras 3 variable wraps, and anything else as it is."""
     return variable if callable(getattr(variable, "value", callable)) else variable.value
 
 
 def broadcast_variables(
-    variables: Iterable[Any],
+    variables: Iterable[Variable],
     root_rank: int,
     process_set: ProcessSet = global_process_set,
     inplace: bool = False,
 ) -> tf.Operation | None:
-    """In a v1 graph, it returns the op to run."""
+    """Assigns the root's values to every rank's variables, as at the start of training.
+
+    Args:
+        variables, root_rank, process_set: As for `broadcast_`.
+        inplace: Ignored.
+
+    Returns:
+        In a v1 graph, the op to run. Otherwise None.
+    """
     assigned = broadcast_(variables, root_rank, None, process_set)
     return None if keeps_program_order() else tf.group(assigned)
 
 
 def broadcast_global_variables(root_rank: int) -> tf.Operation:
+    """Broadcasts all global variables of the default v1 graph.
+
+    Args:
+        root_rank: The rank whose values count.
+
+    Returns:
+        The op to run.
+
+    Raises:
+        RuntimeError: In eager mode, which has no global variables.
+    """
     if tf.executing_eagerly():
         raise RuntimeError(
             "Eager mode has no global variables. Use hvd.broadcast_variables on the model's and "
@@ -83,7 +112,12 @@ def broadcast_global_variables(root_rank: int) -> tf.Operation:
 
 
 class BroadcastGlobalVariablesHook(tf.compat.v1.train.SessionRunHook):
-    """Broadcasts the global variables whenever a session has been made."""
+    """Broadcasts the global variables whenever a session has been made.
+
+    Args:
+        root_rank: The rank whose values count.
+        device: Ignored.
+    """
 
     def __init__(self, root_rank: int, device: str = "") -> None:
         self.root_rank = root_rank
@@ -94,31 +128,49 @@ class BroadcastGlobalVariablesHook(tf.compat.v1.train.SessionRunHook):
         if self.bcast_op is None or self.bcast_op.graph is not tf.compat.v1.get_default_graph():
             self.bcast_op = broadcast_global_variables(self.root_rank)
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
+    def after_create_session(self, session: Session, coord: tf.train.Coordinator | None) -> None:
         session.run(self.bcast_op)
 
 
 def broadcast_object(
-    obj: Any,
+    obj: Object,
     root_rank: int = 0,
-    session: Any = None,
+    session: Session | None = None,
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
-) -> Any:
-    """Objects travel as pickles, so the workers must trust each other."""
+) -> Object:
+    """Gives every rank the Python object of one of them.
+
+    Objects travel as pickles, so the workers must trust each other.
+
+    Args:
+        obj: Anything that can be pickled. Only the root's is used.
+        root_rank, name, process_set: As for `broadcast`.
+        session: The session to run in. In a v1 graph, it defaults to the default session.
+
+    Returns:
+        The root's own object there, and a copy on the other ranks.
+
+    Raises:
+        TypeError: On every rank, if the root cannot pickle its object or has joined.
+        tf.errors.InvalidArgumentError: If the root is not in the process set.
+    """
     return broadcast_object_fn(root_rank, session, name, process_set)(obj)
 
 
 def broadcast_object_fn(
     root_rank: int = 0,
-    session: Any = None,
+    session: Session | None = None,
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
-) -> Callable[[Any], Any]:
-    """Builds its ops now, so that it still works once a v1 graph is finalized."""
+) -> ObjectBroadcast:
+    """Returns a function of one object that does `broadcast_object` with these arguments.
+
+    A session's ops are built now, so that the function still works once the graph is finalized.
+    """
     exchange = _exchanger(f"an object from rank {root_rank}", session, name, process_set)
 
-    def share(obj: Any) -> Any:
+    def share(obj: Object) -> Object:
         is_root = _world.current().rank == root_rank
         everyone = exchange(obj, is_root)
         if root_rank not in process_set.ranks:
@@ -131,21 +183,34 @@ def broadcast_object_fn(
 
 
 def allgather_object(
-    obj: Any,
-    session: Any = None,
+    obj: Object,
+    session: Session | None = None,
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
-) -> list[Any]:
+) -> list[Object]:
+    """Gives every rank the Python objects of all of them.
+
+    Args:
+        obj: Anything that can be pickled.
+        session, name, process_set: As for `broadcast_object`.
+
+    Returns:
+        A copy of each rank's object, in the order of the ranks.
+
+    Raises:
+        TypeError: On every rank, if one cannot pickle its object or has joined.
+    """
     everyone = _exchanger("objects", session, name, process_set)(obj, True)
     return list(map(pickle.loads, _pickles_in(zip(process_set.ranks, everyone, strict=True))))
 
 
 def _exchanger(
-    label: str, session: Any, name: str | None, process_set: ProcessSet
-) -> Callable[[Any, bool], list[bytes]]:
+    label: str, session: Session | None, name: str | None, process_set: ProcessSet
+) -> Callable[[object, bool], list[bytes]]:
+    """Makes a function from an object, and whether to send it, to every rank's message."""
     launcher = launcher_for(process_set)
 
-    def launch(message: Any) -> tf.Tensor:
+    def launch(message: tf.Tensor | bytes) -> tf.Tensor:
         with named(name), tf.device(HOST):
             return launcher.exchange(tf.convert_to_tensor(message), label)
 
@@ -155,7 +220,7 @@ def _exchanger(
             message = tf.compat.v1.placeholder(tf.string, [])
             messages = launch(message)
 
-    def exchange(obj: Any, sends: bool) -> list[bytes]:
+    def exchange(obj: object, sends: bool) -> list[bytes]:
         data = objects.encode(obj) if sends else b""
         if session is not None:
             return list(session.run(messages, {message: data}))
@@ -166,6 +231,6 @@ def _exchanger(
 
 
 def _pickles_in(messages: Iterable[tuple[int, bytes]]) -> list[bytes]:
-    """Takes each message with its rank. One that has joined sends an empty message."""
+    """Returns the pickle in each (rank, message). A rank that has joined sends an empty message."""
     joined = report(TypeError("it has joined"))
     return objects.pickles_in((rank, message or joined) for rank, message in messages)

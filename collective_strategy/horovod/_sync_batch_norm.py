@@ -1,5 +1,6 @@
-"""Batch normalization over the rows of all ranks."""
+"""Normalizes a batch by the statistics of all ranks' rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -9,9 +10,19 @@ from collective_strategy.horovod._ops import Sum, grouped_allreduce
 
 @tf.keras.utils.register_keras_serializable("Horovod")
 class SyncBatchNormalization(tf.keras.layers.BatchNormalization):
-    """Ranks count by their numbers of rows, and masked rows do not count."""
+    """Does batch normalization with the mean and the variance of all ranks' rows.
 
-    def __init__(self, fused: bool | None = False, **kwargs: Any) -> None:
+    Each rank counts by its number of rows, and masked rows do not count.
+
+    Args:
+        fused: Must be False.
+        **kwargs: Those of `BatchNormalization`.
+
+    Raises:
+        ValueError: If `fused` is not False.
+    """
+
+    def __init__(self, fused: bool | None = False, **kwargs: object) -> None:
         if fused is not False:
             raise ValueError("SyncBatchNormalization cannot be fused.")
         if not hasattr(tf.keras, "ops"):  # tf_keras
@@ -19,14 +30,16 @@ class SyncBatchNormalization(tf.keras.layers.BatchNormalization):
         super().__init__(**kwargs)
 
     def _moments(self, inputs: tf.Tensor, *args: Any, **kwargs: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Replaces the base class's statistics. Keras 3 and tf_keras pass different arguments."""
         if hasattr(tf.keras, "ops"):
             return _moments(inputs, self._reduction_axes, False, *args, **kwargs)
         return _moments(inputs, *args, **kwargs)
 
 
 def _moments(
-    inputs: tf.Tensor, reduction_axes: Any, keep_dims: bool, mask: Any = None
+    inputs: tf.Tensor, reduction_axes: Sequence[int], keep_dims: bool, mask: tf.Tensor | None = None
 ) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the mean and the variance over the unmasked rows of all ranks."""
     weights = tf.ones_like(inputs)
     if mask is not None:
         weights *= tf.cast(mask, inputs.dtype)[..., None]

@@ -1,4 +1,4 @@
-"""Horovod's view of the job: this rank's place on the hosts, and a Group for each process set."""
+"""Keeps Horovod's view of the job: this rank's place on the hosts, and each process set's Group."""
 
 import logging
 import operator
@@ -20,20 +20,20 @@ from collective_strategy.errors import blame
 
 NOT_INITIALIZED = "Horovod has not been initialized; call hvd.init() first."
 _LOG = logging.getLogger("collective_strategy")
-# Programs written for Horovod catch its types.
+# A failed collective raises the type that Horovod would, which existing programs catch.
 _ERROR_TYPES: ErrorTypes = {
     "mismatch": tf.errors.FailedPreconditionError,
     **dict.fromkeys(("left", "silent", "timeout", "aborted", "system"), tf.errors.UnknownError),
 }
 
-# Horovod's scripts pick one of the host's GPUs by local rank, so `run`'s share is undone.
-# An elastic worker keeps its own, as its rank changes.
+# Horovod's scripts pick one of the host's GPUs by local rank, so all are made visible again
+# after `run` has given this worker a share. An elastic worker keeps its share, as its rank changes.
 if elastic.FOLDER not in os.environ:
     host_gpus.show_all_gpus()
 gpu_visibility.narrow_to_expected_share()  # For a script that runs an op before `init`.
 
 
-def _as_ranks(ranks: Any) -> list[int]:
+def _as_ranks(ranks: Iterable[int]) -> list[int]:
     try:
         return sorted(map(operator.index, ranks))
     except TypeError:
@@ -43,24 +43,41 @@ def _as_ranks(ranks: Any) -> list[int]:
 
 
 class ProcessSet:
-    """Some of the ranks, for collectives of their own. Pass it to `init` or `add_process_set`."""
+    """Names some ranks that make collectives of their own. Give it to `init` or `add_process_set`.
+
+    Args:
+        ranks_or_comm: Their ranks in the job. An MPI communicator is not accepted.
+
+    Attributes:
+        ranks: The same, sorted.
+        process_set_id: The set's number while it is registered, else None. The global set has 0.
+
+    Raises:
+        ValueError: If the argument is not a collection of integers.
+    """
 
     mpi_comm = None
 
     def __init__(self, ranks_or_comm: Iterable[int]) -> None:
         self.ranks = _as_ranks(ranks_or_comm)
         self.process_set_id: int | None = None
-        # None on a rank that has never been in the set. It outlives a shutdown, as traces do.
+        # None on a rank that has never been in the set. It is kept after a shutdown, because
+        # traced functions still refer to it.
         self._group: Group | None = None
 
     def size(self) -> int | None:
+        """Returns the number of ranks in the set, or None if it is not registered."""
         if self.process_set_id is None:
             return None
         current()
         return len(self.ranks)
 
     def rank(self) -> int | None:
-        """This worker's number within the set."""
+        """Returns this worker's number within the set, or None if the set is not registered.
+
+        Raises:
+            ValueError: If this worker is not in the set.
+        """
         if self.process_set_id is None:
             return None
         if not self.included():
@@ -68,6 +85,11 @@ class ProcessSet:
         return self.ranks.index(current().rank)
 
     def included(self) -> bool:
+        """Returns whether this worker is in the set.
+
+        Raises:
+            ValueError: Before `init`.
+        """
         return current().rank in self.ranks
 
     def __str__(self) -> str:
@@ -99,10 +121,10 @@ global_process_set.process_set_id = 0
 
 
 class World:
-    """What `init` has set up.
+    """Holds what `init` has set up: this rank's numbers, and the registered process sets.
 
     Args:
-        group: That of the global process set.
+        group: The group of the global process set.
         hosts: For each rank, a number that stands for its host.
     """
 
@@ -130,7 +152,7 @@ class World:
         self.publish()
 
     def publish(self) -> None:
-        """Gives `rank_op` and its kin their values."""
+        """Sets the values that `rank_op` and the other `*_op` functions read when they run."""
         numbers = {"rank": self.rank, "local_rank": self.local_rank, "local_size": self.local_size}
         for number, each in self.sets.items():
             numbers[f"size {number}"] = len(each.ranks)
@@ -139,10 +161,12 @@ class World:
 
 
 _world: World | None = None
+# This worker's link to the `run` command in an elastic job. None in any other job.
 member = elastic.Member() if os.environ.get(elastic.FOLDER) else None
 
 
 def current() -> World:
+    """Returns what `init` has set up, or raises a ValueError if it has not been called."""
     if _world is None:
         raise ValueError(NOT_INITIALIZED)
     return _world
@@ -164,24 +188,31 @@ def group_of(process_set: ProcessSet) -> Group:
 
 
 class NotInitializedError(tf.errors.FailedPreconditionError, ValueError):
-    """Horovod raises the one from some calls, and the other from the rest."""
+    """Reports a collective before `init`, as either of the two types that Horovod raises for it."""
 
-    def __init__(self, *_: Any) -> None:
+    def __init__(self, *_: object) -> None:
         super().__init__(None, None, NOT_INITIALIZED)
 
 
-def init(comm: Iterable[int] | None = None, process_sets: Any = None) -> None:
-    """Joins the job, and returns when every worker has. A second call does nothing.
+def init(
+    comm: Iterable[int] | None = None, process_sets: Iterable[ProcessSet] | str | None = None
+) -> None:
+    """Connects this worker to the others, and returns once all have. A second call does nothing.
 
     Args:
         comm: The ranks to keep. Every worker must call `init`; the others stay uninitialized.
-        process_sets: `ProcessSet`s to register. More can always be added later.
+        process_sets: `ProcessSet`s to register. More can always be added later, so "dynamic" is
+            accepted but not needed.
+
+    Raises:
+        ValueError: If an argument is invalid, or differs between the workers.
+        tf.errors.UnknownError: If the workers cannot connect.
     """
     global _world
     if _world is not None:
         return
     dynamic = isinstance(process_sets, str) and process_sets.lower() == "dynamic"
-    sets = [] if dynamic else list(process_sets or [])
+    sets: list[Any] = [] if dynamic else list(process_sets or [])  # Checked next.
     if not all(isinstance(each, ProcessSet) for each in sets):
         raise ValueError(f"`process_sets` must be ProcessSets or 'dynamic', not {process_sets!r}.")
     try:
@@ -205,6 +236,7 @@ def init(comm: Iterable[int] | None = None, process_sets: Any = None) -> None:
 
 
 def _connect(kept: list[int], num_sets: int) -> World | None:
+    """Connects to the other workers. Returns None on one that `kept`, unless empty, leaves out."""
     job = member.rendezvous() if member else find_cluster().rendezvous()
     gpus = _settle_gpu(job)
     device = f"GPU:{gpu_visibility.ordinal_of(*gpus)}" if gpus else "CPU:0"
@@ -220,11 +252,14 @@ def _connect(kept: list[int], num_sets: int) -> World | None:
 
 
 def _settle_gpu(job: native.Job) -> gpu_visibility.Gpus:
-    """This worker's GPU, if it has one. TensorFlow's devices do not start, so that the script can
-    still pin it. If the script does not, the other GPUs are hidden when they start."""
+    """Chooses this worker's GPU, if it has one, and returns it in a list.
+
+    TensorFlow's devices are not started, so that the script can still pin that GPU. If the script
+    does not, the other GPUs are hidden when they start.
+    """
     gpu_sharing.warn_if_gpus_are_missing()
     visible = tf.config.get_visible_devices("GPU")
-    # Of a share that is already this worker's own, TensorFlow computes on the first.
+    # If only this worker's share is visible, TensorFlow computes on the first GPU of it.
     place = 0 if gpu_visibility.is_narrowed() else job.local_rank
     own = [visible[place % len(visible)]] if visible else []
     others = gpu_sharing.find_others_gpus(job, own)
@@ -242,7 +277,7 @@ def _settle_gpu(job: native.Job) -> gpu_visibility.Gpus:
 
 
 def shutdown() -> None:
-    """Leaves the job. `init` may be called again."""
+    """Leaves the job, and unregisters the process sets that were added. `init` may follow."""
     global _world
     world, _world = _world, None
     live_ranks.publish(World, {})
@@ -253,14 +288,35 @@ def shutdown() -> None:
 
 
 def add_process_set(process_set: ProcessSet | Iterable[int]) -> ProcessSet:
-    """Every worker must call it, whether or not it is in the set."""
+    """Registers a process set. Every worker must call it, whether or not it is in the set.
+
+    Args:
+        process_set: The set, or its ranks.
+
+    Returns:
+        The registered set.
+
+    Raises:
+        ValueError: If the ranks differ between workers, are not distinct ranks of the job, or are
+            those of a registered set.
+    """
     process_set = process_set if isinstance(process_set, ProcessSet) else ProcessSet(process_set)
     current().add(process_set)
     return process_set
 
 
 def remove_process_set(process_set: ProcessSet) -> bool:
-    """Returns False for the global set, and for one that is not registered."""
+    """Unregisters a process set, and closes its group. Every worker must call it.
+
+    Args:
+        process_set: The set to remove.
+
+    Returns:
+        Whether it was removed: False for the global set, and for one that is not registered.
+
+    Raises:
+        ValueError: If the workers name different sets.
+    """
     if not process_set.process_set_id:
         return False
     world = current()

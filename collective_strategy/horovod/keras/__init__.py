@@ -1,4 +1,4 @@
-"""Horovod's Keras API: `import collective_strategy.horovod.keras as hvd`."""
+"""Offers Horovod's Keras API: `import collective_strategy.horovod.keras as hvd`."""
 
 from collective_strategy.horovod import (
     Adasum,

@@ -1,14 +1,24 @@
-"""Elastic training under `fit`."""
+"""Keeps an elastic state up to date during `fit`, so that training resumes where it stopped."""
 
 import sys
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING
 
 from collective_strategy.compat.patches import Occasion
 from collective_strategy.compat.patching import Original, install
-from collective_strategy.horovod.elastic import HostsUpdatedInterrupt, TensorFlowKerasState, run
+from collective_strategy.horovod._types import KerasOptimizer, Logs, Model
+from collective_strategy.horovod.elastic import (
+    HostsUpdatedInterrupt,
+    ObjectState,
+    State,
+    TensorFlowKerasState,
+    run,
+)
 from collective_strategy.horovod.keras.callbacks import Callback
 from collective_strategy.keras.recovery.resuming import skip_steps
+
+if TYPE_CHECKING:
+    from keras.src.trainers.epoch_iterator import EpochIterator
 
 __all__ = [
     "CommitStateCallback",
@@ -18,19 +28,38 @@ __all__ = [
     "run",
 ]
 
-_epochs: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()  # Of a model's fit.
+# For each model, the iterator over the epochs of its `fit`.
+_epochs: "weakref.WeakKeyDictionary[Model, weakref.ref[EpochIterator]]"
+_epochs = weakref.WeakKeyDictionary()
 
 
 class KerasState(TensorFlowKerasState):
-    def __init__(self, model: Any, optimizer: Any = None, **kwargs: Any) -> None:
+    """Holds a model's weights and its optimizer's variables, besides any attributes.
+
+    The arguments and errors are those of `TensorFlowKerasState`.
+    """
+
+    def __init__(
+        self, model: Model, optimizer: KerasOptimizer | None = None, **kwargs: object
+    ) -> None:
         super().__init__(model, optimizer, **kwargs)
 
 
 class CommitStateCallback(Callback):
-    """Commits every so many batches, and after each epoch. A commit includes what the two
-    updating callbacks have to say, even if they come later in the list."""
+    """Commits a state every so many batches, and after each epoch.
 
-    def __init__(self, state: Any, batches_per_commit: int = 1) -> None:
+    A commit includes the progress that `UpdateBatchStateCallback` and `UpdateEpochStateCallback`
+    record, even if they come later in the list of callbacks.
+
+    Args:
+        state: The state to commit.
+        batches_per_commit: How many batches pass between commits.
+
+    Raises:
+        ValueError: If `batches_per_commit` is less than 1.
+    """
+
+    def __init__(self, state: State, batches_per_commit: int = 1) -> None:
         super().__init__()
         if batches_per_commit < 1:
             raise ValueError(f"`batches_per_commit` is {batches_per_commit}, not positive.")
@@ -38,14 +67,14 @@ class CommitStateCallback(Callback):
         self.batches_per_commit = self.batches_remaining = batches_per_commit
         self._interrupt: HostsUpdatedInterrupt | None = None
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self.batches_remaining, self._interrupt = self.batches_per_commit, None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if self._interrupt:
             raise self._interrupt
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         self.batches_remaining -= 1
         if self.batches_remaining:
             return
@@ -56,7 +85,7 @@ class CommitStateCallback(Callback):
             updater.on_train_batch_end(batch)
         self.state.commit()
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         for updater in self.state._updaters.values():
             updater.on_epoch_end(epoch)
         try:
@@ -66,25 +95,32 @@ class CommitStateCallback(Callback):
 
 
 class _Updater(Callback):
-    def __init__(self, state: Any) -> None:
+    """Registers itself with the state, for `CommitStateCallback` to call before a commit."""
+
+    def __init__(self, state: ObjectState) -> None:
         super().__init__()
         self.state = state
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self.state._updaters[type(self)] = self
 
 
 class UpdateBatchStateCallback(_Updater):
-    """Keeps `state.batch` at the epoch's last finished batch. Under Keras 3, a `fit` that begins
-    again skips the batches that were committed."""
+    """Keeps `state.batch` at the epoch's last finished batch.
 
-    def __init__(self, state: Any) -> None:
+    Under Keras 3, a `fit` that begins again skips the batches that were committed.
+
+    Args:
+        state: The state to update.
+    """
+
+    def __init__(self, state: ObjectState) -> None:
         super().__init__(state)
-        # `batch` is 0 both before and after the first one.
+        # `state.batch` cannot serve as a count: it is 0 both before and after the first batch.
         state._batches_done = state._saved_state.setdefault("_batches_done", 0)
         install(Occasion.HOROVOD_ELASTIC)
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         epochs = _epochs.get(self.model)
         if epochs and self.state._batches_done:
@@ -92,29 +128,34 @@ class UpdateBatchStateCallback(_Updater):
             last = (self.params.get("steps") or sys.maxsize) - 1
             skip_steps(epochs(), min(self.state._batches_done, last), reading=True)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         self.state.batch, self.state._batches_done = batch, batch + 1
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.state.batch = self.state._batches_done = 0
 
 
 class UpdateEpochStateCallback(_Updater):
-    """Keeps `state.epoch` at the number of epochs finished, over all calls of `fit`."""
+    """Keeps `state.epoch` at the number of epochs finished, over all calls of `fit`.
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    Args:
+        state: The state to update. It must have an `epoch`.
+    """
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         self._offset: int | None = None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if self._offset is None:
             self._offset = self.state.epoch - epoch
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.state.epoch = (self._offset or 0) + epoch + 1
 
 
-def note_epochs(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+def note_epochs(original: Original, model: Model, *args: object, **kwargs: object) -> object:
+    """Patches `_maybe_symbolic_build` to note `fit`'s iterator, in which batches can be skipped."""
     if kwargs.get("iterator") is not None:
         _epochs[model] = weakref.ref(kwargs["iterator"])
     return original(model, *args, **kwargs)
