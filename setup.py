@@ -90,6 +90,7 @@ setup(
         "h5py",
         "ml_dtypes",
         "cloudpickle",
+        "absl-py",
         f"{UCX}>=1.19",
     ],
     extras_require={

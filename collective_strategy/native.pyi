@@ -15,7 +15,9 @@ class _CudaArray(Protocol):
 _Reduction: TypeAlias = Literal["sum", "mean", "min", "max", "product"]
 _Tensor: TypeAlias = ArrayLike | _DlpackArray | _CudaArray | CapsuleType
 _Result: TypeAlias = NDArray[np.generic] | DeviceArray  # The second on a GPU.
-_Out = TypeVar("_Out", bound=_DlpackArray | _CudaArray | CapsuleType)
+_Out = TypeVar(
+    "_Out", bound=NDArray[np.generic] | DeviceArray | _DlpackArray | _CudaArray | CapsuleType
+)
 _Cause: TypeAlias = Literal[
     "invalid", "mismatch", "cancelled", "left", "silent", "timeout", "aborted", "closed", "system"
 ]

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 from collective_strategy import __version__, _build, native
 from collective_strategy.cli import resources
+from collective_strategy.cli.arguments import Commands, positive
 from collective_strategy.cli.bench import PROBE
 from collective_strategy.cli.interpreter import python_running
-from collective_strategy.cli.run import launch, positive
+from collective_strategy.cli.run import run_job
 from collective_strategy.cluster import find_cluster, settings
 from collective_strategy.compat.patches import PATCHES
 from collective_strategy.compat.patching import untested_keras_warning
@@ -32,7 +33,7 @@ _NEXT_LINE = "\n" + " " * 21
 _SMALL_SHM = 256 << 20  # NCCL takes tens of MiB for each GPU.
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_command(commands: Commands) -> None:
     parser = commands.add_parser("doctor", help="show what is installed and what would be used")
     parser.add_argument(
         "-n", type=positive, metavar="N", help="also run an all-reduce on N workers"
@@ -81,7 +82,7 @@ def main(options: argparse.Namespace) -> int:
     show("Patches", lambda: _patches(unfit_patches))
     if options.n:
         print(f"{'All-reduce':<21}", end="", flush=True)
-        problems.extend(["All-reduce"] * bool(launch([*PROBE, "check"], options.n)))
+        problems.extend(["All-reduce"] * bool(run_job([*PROBE, "check"], options.n)))
     return 1 if problems else 0
 
 

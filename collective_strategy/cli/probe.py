@@ -42,7 +42,9 @@ def check(comm: native.Communicator) -> str:
     base = np.arange(1 << 20, dtype=np.int32)
     total = comm.all_reduce(_place(comm, base + comm.rank))
     expected = base * comm.size + sum(range(comm.size))
-    if not np.array_equal(total if comm.gpu is None else total.numpy(), expected):
+    if not np.array_equal(
+        total.numpy() if isinstance(total, native.DeviceArray) else total, expected
+    ):
         raise native.Error(f"rank {comm.rank} got a wrong sum over {comm.transport}")
     return f"{comm.size} workers got the right sum of 4 MiB over {comm.transport}"
 

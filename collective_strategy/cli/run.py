@@ -65,7 +65,7 @@ def main(options: argparse.Namespace) -> int:
             "say how many workers to start, as in: collective-strategy run -n 2 train.py"
         )
     if not (options.min_np or options.max_np):
-        return launch(command, count, pin, options.max_restarts or 0, hosts)
+        return run_job(command, count, pin, options.max_restarts or 0, hosts)
 
     least, most = options.min_np or count, options.max_np or count
     if not least <= count <= most:
@@ -101,7 +101,7 @@ def _hosts(nodes: int, node_rank: int | None, coordinator: str | None) -> Hosts 
     return Hosts(nodes, node_rank or 0, checked_address(coordinator, "--coordinator"))
 
 
-def launch(
+def run_job(
     command: Sequence[str],
     num_workers: int,
     pin: bool = True,

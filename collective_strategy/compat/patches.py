@@ -129,7 +129,7 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
     ),
     Occasion.STRATEGY: (
         _patch("tensorflow.python.checkpoint.checkpoint:TrackableSaver", "save(self, ...)",
-               "distribute.variables:note_checkpoint"),
+               "distribute.sync_on_read:note_checkpoint"),
         _patch("tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper",
                "__init__(self, ...)", "partition.tracing:trace_plainly"),
         _patch("tensorflow:random.Generator", "_preprocess_key(self, key)",

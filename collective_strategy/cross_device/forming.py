@@ -1,6 +1,5 @@
 """Makes the first Group of a job from its native communicators."""
 
-import atexit
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -15,7 +14,6 @@ from collective_strategy.cross_device.group import Group
 from collective_strategy.cross_device.launcher import (
     CollectiveReplicaLauncher,
     GroupSettings,
-    close_all,
 )
 
 
@@ -30,7 +28,7 @@ def form_group(
         communicators: One for each replica of this worker.
         find_device: From such a replica's index, its device. It is not called before it is needed.
     """
-    _prepare_process()
+    _exempt_from_autograph()
     patching.install(Occasion.GROUP)
     could_drift = communicators[0].size > 1 or settings.is_resizable
     orders_scatters = could_drift and environment.orders_scatters()
@@ -58,9 +56,8 @@ def first_replica_alone(group: Group) -> Group:
 
 
 @functools.cache
-def _prepare_process() -> None:
-    atexit.register(close_all)
-    # As for TensorFlow's own code: there is nothing in this package for AutoGraph to convert.
+def _exempt_from_autograph() -> None:
+    """As for TensorFlow's own code: there is nothing in this package for AutoGraph to convert."""
     _tf.autograph_config.CONVERSION_RULES += (
         _tf.autograph_config.DoNotConvert("collective_strategy"),
     )

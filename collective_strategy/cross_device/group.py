@@ -18,7 +18,7 @@ from collective_strategy.cross_device.launcher import (
 )
 from collective_strategy.cross_device.local_replicas import Launch, on_each_replica_with_gradient
 from collective_strategy.cross_device.turns import TurnTakingContext, current_context
-from collective_strategy.cross_device.values import Nested, TensorLike, as_values, over_leaves
+from collective_strategy.cross_device.values import Nest, Nested, TensorLike, as_values, over_leaves
 from collective_strategy.cross_device.workers import exchange_now, require_agreement
 
 _Object = TypeVar("_Object")
@@ -305,6 +305,22 @@ class Group:
         for launcher, communicator in zip(self.launchers, communicators, strict=True):
             launcher.reopen(communicator)
         self._job_size = self.launchers[0].size
+
+    def __call__(self, value: Nest, name: str | None = None) -> tf.Operation | tf.Tensor | None:
+        """Returns one op that needs all of `value`, on all local replicas.
+
+        That is TensorFlow's older method `strategy.group(value)`, which its v1 optimizers call.
+        """
+        parts = [
+            part
+            for leaf in tf.nest.flatten(value)
+            for part in (
+                leaf.values if isinstance(leaf, tf.distribute.DistributedValues) else [leaf]
+            )
+        ]
+        if len(parts) == 1 and name is None:
+            return getattr(parts[0], "op", parts[0])
+        return tf.group(parts, name=name)
 
     def __repr__(self) -> str:
         return f"<Group {self.group_key} of {self.size} replica(s), as its rank {self.rank}>"

@@ -1,5 +1,6 @@
 """One replica's collectives, as TensorFlow ops."""
 
+import atexit
 import contextlib
 import contextvars
 import dataclasses
@@ -438,7 +439,8 @@ def op_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
 
 
-def close_all() -> None:
+@atexit.register  # On import, so that a program's own exit handlers run before it.
+def _close_all() -> None:
     """At exit, ends the queues' threads while TensorFlow is still whole, after saying why."""
     native._leave_jobs()
     for launcher in list(_launchers.values()):

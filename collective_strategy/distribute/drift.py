@@ -11,7 +11,7 @@ from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.workers import from_each_worker
-from collective_strategy.distribute.variables import LikePlainVariable, MirroredVariable
+from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
 from collective_strategy.errors import disagreement
 from collective_strategy.logs import warn_once
 

@@ -17,6 +17,7 @@ from collective_strategy.cross_device.values import Nested, TensorLike, Value
 from collective_strategy.distribute import input as distributed_input
 from collective_strategy.distribute import replica, variables
 from collective_strategy.distribute.base import GroupStrategy
+from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
 from collective_strategy.gradients.codec import GradientCodec
 
 _Function: TypeAlias = Callable[..., object]
@@ -294,11 +295,11 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
     def _on_own_copy(self, var: tf.Variable, fn: _Function) -> _Function:
         """Returns `fn` with its first argument bound to the copy of `var` being updated."""
         var = self.value_container(var)
-        if isinstance(var, variables.MirroredVariable):
+        if isinstance(var, MirroredVariable):
             var.note_write()
-        elif self.is_alone and not isinstance(var, variables.LikePlainVariable):
+        elif self.is_alone and not isinstance(var, LikePlainVariable):
             return functools.partial(fn, var)
-        elif not isinstance(var, variables.LikePlainVariable):
+        elif not isinstance(var, LikePlainVariable):
             raise ValueError(
                 f"Only a variable made in strategy.scope() can be updated, not {var!r}."
             )

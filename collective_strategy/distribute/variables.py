@@ -16,31 +16,12 @@ from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.mirrored import (
     LikePlainVariable,
     MirroredVariable,
-    agreeing_updates,
     register_lookups,
-    updates_agree,
 )
 from collective_strategy.distribute.sync_on_read import (
     SyncOnReadVariable,
-    note_checkpoint,
-    read_is_shared,
 )
 from collective_strategy.errors import blame, fault_of
-
-__all__ = [
-    "LikePlainVariable",
-    "MirroredVariable",
-    "ModelMismatchError",
-    "SyncOnReadVariable",
-    "adopt_variable",
-    "agreeing_updates",
-    "as_model_mismatch",
-    "create_variable",
-    "making_apart",
-    "note_checkpoint",
-    "read_is_shared",
-    "updates_agree",
-]
 
 _made_apart: contextvars.ContextVar[list[tf.Variable] | None] = contextvars.ContextVar(
     "made_apart", default=None

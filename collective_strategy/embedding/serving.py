@@ -8,8 +8,9 @@ from typing import TypeVar
 import tensorflow as tf
 
 from collective_strategy.context_variables import setting
-from collective_strategy.embedding.table import ShardedTable, numpy_gives
+from collective_strategy.embedding.table import ShardedTable
 from collective_strategy.embedding.transfer import TableTransfer
+from collective_strategy.embedding.views import numpy_gives
 
 _Result = TypeVar("_Result")
 _served: contextvars.ContextVar[TableTransfer | None] = contextvars.ContextVar(

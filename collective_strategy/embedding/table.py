@@ -16,8 +16,8 @@ from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.extended import CollectiveExtended
+from collective_strategy.distribute.mirrored import LikePlainVariable
 from collective_strategy.distribute.replica import CollectiveReplicaContext
-from collective_strategy.distribute.variables import LikePlainVariable
 from collective_strategy.embedding import in_steps, routing
 from collective_strategy.embedding.gradient import flatten_slices
 from collective_strategy.embedding.sources import Whole
@@ -27,20 +27,8 @@ from collective_strategy.embedding.views import (
     Snapshot,
     Window,
     current_window,
-    numpy_gives,
     numpy_substitute,
-    seen_as,
 )
-
-__all__ = [
-    "ALL_OWN_ROWS",
-    "ShardedTable",
-    "Snapshot",
-    "TableSpec",
-    "flatten_slices",
-    "numpy_gives",
-    "seen_as",
-]
 
 _tables: "weakref.WeakKeyDictionary[CollectiveExtended, dict[int, weakref.ref[ShardedTable]]]" = (
     weakref.WeakKeyDictionary()

@@ -1,5 +1,6 @@
 """Keeps Horovod's view of the job: this rank's place on the hosts, and each process set's Group."""
 
+import contextlib
 import logging
 import operator
 import os
@@ -16,7 +17,7 @@ from collective_strategy.cross_device.launcher import GroupSettings
 from collective_strategy.cross_device.workers import require_agreement
 from collective_strategy.devices import gpu_sharing, gpu_visibility
 from collective_strategy.devices.names import device_on
-from collective_strategy.errors import blame
+from collective_strategy.errors import blame, fault_of
 
 NOT_INITIALIZED = "Horovod has not been initialized; call hvd.init() first."
 _LOG = logging.getLogger("collective_strategy")
@@ -226,10 +227,13 @@ def init(
             world.add(each)
     except (native.Error, tf.errors.OpError) as error:
         shutdown()
+        fault = (error.cause, error.worker) if isinstance(error, native.Error) else fault_of(error)
+        if fault is None:
+            raise
         if isinstance(error, native.InvalidError | tf.errors.FailedPreconditionError):
-            raise blame(ValueError(str(error)), error.cause, error.worker) from None
+            raise blame(ValueError(str(error)), *fault) from None
         failure = tf.errors.UnknownError(None, None, f"hvd.init failed: {error}")
-        raise blame(failure, error.cause, error.worker) from None
+        raise blame(failure, *fault) from None
     except ValueError:
         shutdown()
         raise
@@ -243,11 +247,13 @@ def _connect(kept: list[int], num_sets: int) -> World | None:
     [communicator] = job.connect([device], transport=settings.transport())
     if gpus and communicator.gpu is None:
         _LOG.warning("GPU tensors will go through host memory, because %s", job.transport_reason)
-    whole = _group_over(communicator) if kept else global_process_set._open(communicator)
-    require_agreement(whole, [kept, num_sets], "`comm` and the number of process sets")
+    what = "`comm` and the number of process sets"
     if not kept:
-        return World(whole, job._hosts)
-    [part] = splitting.split_off(whole, kept)
+        require_agreement(group := global_process_set._open(communicator), [kept, num_sets], what)
+        return World(group, job._hosts)
+    with contextlib.closing(_group_over(communicator)) as everyone:
+        require_agreement(everyone, [kept, num_sets], what)
+        [part] = splitting.split_off(everyone, kept)
     return World(global_process_set._open(part), [job._hosts[r] for r in kept]) if part else None
 
 

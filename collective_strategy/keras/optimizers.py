@@ -9,8 +9,8 @@ import tensorflow as tf
 from collective_strategy import partition
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.values import as_values, on_values
+from collective_strategy.distribute.mirrored import agreeing_updates, updates_agree
 from collective_strategy.distribute.replica import CollectiveReplicaContext
-from collective_strategy.distribute.variables import agreeing_updates, updates_agree
 from collective_strategy.embedding.lookups import table_of
 from collective_strategy.gradients.codec import GradientCodec
 from collective_strategy.gradients.reduce import reduce_gradients

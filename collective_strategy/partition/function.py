@@ -82,7 +82,7 @@ class PartitionedFunction:
 
     def _trace(self, batch: GlobalBatch) -> "_Trace":
         if batch.outline not in self._functions:
-            strategy, step, restructure = self._strategy, self._step, batch.packer()
+            strategy, step, restructure = self._strategy, self._step, batch.restructurer()
 
             @tf.autograph.experimental.do_not_convert
             def one_step(*leaves: tf.Tensor) -> Nest:

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.distribute.base import GroupStrategy
-from collective_strategy.distribute.variables import LikePlainVariable, SyncOnReadVariable
+from collective_strategy.distribute.mirrored import LikePlainVariable
+from collective_strategy.distribute.sync_on_read import SyncOnReadVariable
 from collective_strategy.partition.deferred import Deferred
 from collective_strategy.partition.layouts import FIRST, SUM, WHOLE, Fact, Layout
 from collective_strategy.partition.program import Effect, Program, Value

@@ -102,4 +102,8 @@ def _call_in_worker(layout: Layout, where: Surroundings, pickled: bytes) -> obje
         _split_cpu_once(layout.devices)  # First, since importing or unpickling may run an op.
     where.adopt()
     body, args = pickle.loads(pickled)
-    return body(layout.make_strategy(), *args)
+    strategy = layout.make_strategy()
+    result = body(strategy, *args)
+    if strategy:  # Not after a failure, where the others' "rank 1 has left" would hide the cause.
+        strategy.close()
+    return result

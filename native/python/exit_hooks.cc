@@ -1,5 +1,7 @@
 #include "native/python/exit_hooks.h"
 
+#include <utility>
+
 #include "native/control/session.h"
 #include "native/python/errors.h"
 
@@ -34,7 +36,11 @@ void LeaveJobs() {
 void BindExitHooks(py::module_& module) {
   module.def("_leave_jobs", LeaveJobs);
   py::module_::import("atexit").attr("register")(module.attr("_leave_jobs"));
+}
 
+void LeaveJobsOnUncaughtException() {
+  static bool is_installed = false;  // Guarded by the GIL.
+  if (std::exchange(is_installed, true)) return;
   // Python waits for its other threads before it runs exit handlers, which may take long.
   const py::module_ sys = py::module_::import("sys");
   const py::handle previous = py::object(sys.attr("excepthook")).release();

@@ -42,6 +42,7 @@ std::unique_ptr<Job> StartJob(int rank, int num_workers, const std::string& addr
     py::module_::import("hmac");  // Here, where a failure can be raised.
     config.sign = [token](const std::string& message) { return Sign(token, message); };
   }
+  LeaveJobsOnUncaughtException();
   std::unique_ptr<Job> job;
   RunInterruptibly([&](const auto& cancelled) {
     job = std::make_unique<Job>(config, [&] { return cancelled() || IsTrue(abandon); });

@@ -15,6 +15,7 @@ from tests.support.layouts import (
     local_replicas,
     on_each_worker,
     replica_id,
+    session,
 )
 
 MODES = ["eager", "function", "graph"]
@@ -274,6 +275,15 @@ class LifeTest(parameterized.TestCase):
         strategy.close()
         strategy.group.reopen(find_cluster().rendezvous().connect())
         assert float(step()) == 2 and step.experimental_get_tracing_count() == 1
+
+    @on_each_worker(["1x1", "1x2"])
+    def test_it_is_still_tensorflows_method_of_that_name(strategy):
+        with session() as sess:
+            with strategy.scope():
+                count = tf.Variable(0.0, aggregation=tf.VariableAggregation.MEAN)
+            update = strategy.group(strategy.run(lambda: count.assign_add(tf.ones([]))))
+            sess.run(count.initializer), sess.run(update)
+            assert isinstance(update, tf.Operation) and set(sess.run(count.values)) == {1}
 
     @on_each_worker(["1x2"])
     def test_another_strategys_group_is_refused(strategy):

@@ -282,7 +282,7 @@ def check(strategy, seed):
 
 
 def main(first, count):
-    layouts._make_cpus()
+    layouts.make_cpus()
     from collective_strategy import CollectiveStrategy
 
     strategies = [CollectiveStrategy([f"CPU:{i}" for i in range(each)]) for each in (2, 3)]

@@ -73,13 +73,13 @@ def running(layout, body, *args, **env):
 
 
 @functools.cache
-def _make_cpus():
+def make_cpus():
     gpus.avoid_gpu_code()
     split_cpu(MAX_DEVICES)
 
 
 def _in_worker(layout, body, args):
-    _make_cpus()
+    make_cpus()
     return body(layout.make_strategy(), *args)
 
 

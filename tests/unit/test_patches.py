@@ -33,13 +33,14 @@ def snapshot():
 def changed():
     return [now for key, now in snapshot().items() if before.get(key, now) is not now]
 
-before, environment, rules = snapshot(), dict(os.environ), config.CONVERSION_RULES
+settings = lambda: (dict(os.environ), config.CONVERSION_RULES, sys.excepthook)
+before, settings_before = snapshot(), settings()
 import collective_strategy
 for module in pkgutil.walk_packages(collective_strategy.__path__, "collective_strategy."):
     if "__main__" not in module.name and ".lib" not in module.name:
         __import__(module.name)
 assert not changed(), changed()
-assert (dict(os.environ), config.CONVERSION_RULES) == (environment, rules)
+assert settings() == settings_before
 
 from collective_strategy.compat.patching import is_patched
 del os.environ["TF_CONFIG"]

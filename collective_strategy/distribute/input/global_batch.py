@@ -59,7 +59,7 @@ class GlobalBatch:
         """The leaves of the whole batch. The first read may be a collective."""
         return self._fetch_whole()
 
-    def packer(self) -> Callable[[Sequence[Leaf]], Nest]:
+    def restructurer(self) -> Callable[[Sequence[Leaf]], Nest]:
         """Returns a function that gives leaves the batch's structure, and keeps no tensor alive."""
         structure = self._structure
 

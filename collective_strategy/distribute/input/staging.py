@@ -6,7 +6,6 @@ dataset of those runs on the host, and unstaging.py opens them at the last momen
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -14,11 +13,8 @@ from collective_strategy.compat import _tf
 from collective_strategy.cross_device import ordering, values
 from collective_strategy.cross_device.library import raw_ops
 
-HOST = "/device:CPU:0"
 # TensorFlow keeps these in host memory, also as arguments of a function that runs on a GPU.
 _HOST_DTYPES = (tf.int32, tf.string, tf.variant, tf.resource)
-
-Nest: TypeAlias = Any  # Tensors, or their specs, in tuples and dicts.
 
 tf.no_gradient("CollectiveStrategyBatchStage")
 tf.no_gradient("CollectiveStrategyBatchUnstage")

@@ -6,7 +6,8 @@ import keras
 import tensorflow as tf
 
 from collective_strategy.distribute.base import GroupStrategy
-from collective_strategy.distribute.variables import LikePlainVariable, adopt_variable
+from collective_strategy.distribute.mirrored import LikePlainVariable
+from collective_strategy.distribute.variables import adopt_variable
 from collective_strategy.embedding import ShardedTable
 from collective_strategy.keras.context import has_replicas
 

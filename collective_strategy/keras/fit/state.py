@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.distribute import drift
-from collective_strategy.distribute.variables import LikePlainVariable, MirroredVariable
+from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
 from collective_strategy.keras.fit.adoption import optimizers_of
 
 _MOST_IN_A_SETTING = 16

@@ -14,7 +14,7 @@ from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.values import Nest
 from collective_strategy.cross_device.workers import from_first_worker
 from collective_strategy.distribute.input.global_batch import GlobalBatch, read_batch
-from collective_strategy.distribute.variables import SyncOnReadVariable
+from collective_strategy.distribute.sync_on_read import SyncOnReadVariable
 from collective_strategy.keras.context import any_strategy_of, has_replicas, strategy_of
 from collective_strategy.keras.fit import differences
 from collective_strategy.keras.fit.state import ModelState
@@ -122,7 +122,7 @@ class _Runner:
             "With run_eagerly, every worker computes the whole batch. The result is right, but no "
             "faster than on one device."
         )
-        group, data = self._strategy.group, batch.packer()(batch.whole)
+        group, data = self._strategy.group, batch.restructurer()(batch.whole)
         for variable in self._metric_variables():
             variable.count_initial_value_once()
             variable.values[0].assign(variable.read_value())

@@ -16,7 +16,7 @@ from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.workers import from_each_worker
-from collective_strategy.distribute.variables import read_is_shared
+from collective_strategy.distribute.sync_on_read import read_is_shared
 from collective_strategy.keras.context import any_strategy_of, strategy_of
 from collective_strategy.keras.fit.progress import Fit, FitListener, Logs
 from collective_strategy.keras.fit.state import ModelState

@@ -10,13 +10,13 @@ from keras.src.trainers.data_adapters.array_data_adapter import can_convert_arra
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 from collective_strategy.compat.patching import Original, is_patched
+from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute import drift
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input import sharding
 from collective_strategy.distribute.input.global_batch import GlobalBatch
 from collective_strategy.distribute.input.shared_batches import SharedBatches
-from collective_strategy.distribute.input.staging import HOST
 from collective_strategy.distribute.input.unstaging import on_host
 from collective_strategy.keras.context import any_strategy_of, is_collective, strategy_of
 from collective_strategy.keras.fit import adoption, calls, steps

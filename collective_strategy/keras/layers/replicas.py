@@ -9,7 +9,7 @@ import tensorflow as tf
 from collective_strategy import partition
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.values import TensorLike
-from collective_strategy.distribute.variables import MirroredVariable, updates_agree
+from collective_strategy.distribute.mirrored import MirroredVariable, updates_agree
 from collective_strategy.embedding import ShardedTable
 from collective_strategy.keras.context import replica_context
 

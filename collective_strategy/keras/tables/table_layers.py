@@ -15,13 +15,8 @@ from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding import penalties, scope
 from collective_strategy.embedding.creation import create_table
 from collective_strategy.embedding.lookups import look_up, table_of
-from collective_strategy.embedding.table import (
-    ALL_OWN_ROWS,
-    ShardedTable,
-    Snapshot,
-    numpy_gives,
-    seen_as,
-)
+from collective_strategy.embedding.table import ShardedTable
+from collective_strategy.embedding.views import ALL_OWN_ROWS, Snapshot, numpy_gives, seen_as
 
 _Shape: TypeAlias = tuple[int, ...]
 _Initializer: TypeAlias = keras.Initializer | str

@@ -18,13 +18,10 @@ from collective_strategy.context_variables import setting
 from collective_strategy.cross_device.values import TensorLike, Value
 from collective_strategy.distribute.replica import CollectiveReplicaContext
 from collective_strategy.embedding import penalties, routing
+from collective_strategy.embedding.gradient import flatten_slices
 from collective_strategy.embedding.lookups import table_of
-from collective_strategy.embedding.table import (
-    ALL_OWN_ROWS,
-    ShardedTable,
-    flatten_slices,
-    seen_as,
-)
+from collective_strategy.embedding.table import ShardedTable
+from collective_strategy.embedding.views import ALL_OWN_ROWS, seen_as
 from collective_strategy.gradients.codec import merge_repeated_rows
 from collective_strategy.gradients.reduce import Gradient, are_finite_everywhere
 from collective_strategy.keras.tables.row_sums import crosses_rows, watching_ops
