@@ -311,13 +311,9 @@ class Group:
 
         That is TensorFlow's older method `strategy.group(value)`, which its v1 optimizers call.
         """
-        parts = [
-            part
-            for leaf in tf.nest.flatten(value)
-            for part in (
-                leaf.values if isinstance(leaf, tf.distribute.DistributedValues) else [leaf]
-            )
-        ]
+        parts = []
+        for leaf in tf.nest.flatten(value):
+            parts += leaf.values if isinstance(leaf, tf.distribute.DistributedValues) else [leaf]
         if len(parts) == 1 and name is None:
             return getattr(parts[0], "op", parts[0])
         return tf.group(parts, name=name)

@@ -1,33 +1,25 @@
 """One replica's collectives, as TensorFlow ops."""
 
 import atexit
-import contextlib
-import contextvars
 import dataclasses
 import functools
-import os
-import re
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy import native
 from collective_strategy.compat import _tf
-from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import batches, error_types, live_ranks, packing
-from collective_strategy.cross_device.eager_ops import Op, run_in_isolation
+from collective_strategy.cross_device.eager_ops import Op
 from collective_strategy.cross_device.error_types import ErrorTypes
 from collective_strategy.cross_device.library import raw_ops
+from collective_strategy.cross_device.op_builder import OpBuilder, Outputs
 from collective_strategy.cross_device.ordering import (
     HOST,
     OWN_LANE,
-    Ordering,
-    constant_path,
     is_for_xla,
 )
-from collective_strategy.cross_device.sites import never_auto_cluster
 from collective_strategy.cross_device.values import (
     TensorLike,
     Value,
@@ -36,18 +28,11 @@ from collective_strategy.cross_device.values import (
 )
 from collective_strategy.devices.gpu_visibility import have_devices_started
 
-_Outputs: TypeAlias = tf.types.experimental.TensorLike  # A tensor, or a list or tuple of them.
 _CLOSED = "The group of this collective is closed, or Horovod has not been initialized."
 
 _launchers: "weakref.WeakValueDictionary[int, CollectiveReplicaLauncher]" = (
     weakref.WeakValueDictionary()
 )
-_given_name = contextvars.ContextVar("name", default="")
-
-
-def named(name: str | None) -> contextlib.AbstractContextManager[None]:
-    """Gives the user's name to the collectives made inside. The replicas compare it."""
-    return setting(_given_name, str(name or ""))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,22 +115,13 @@ class CollectiveReplicaLauncher:
         return self._find_device()
 
     @functools.cached_property
-    def _op_device(self) -> str:
-        """The device of the ops, which is the host if the transport cannot reach GPU memory."""
-        on_host = not self._on_gpu and "GPU:" in self.device
-        return _tf.device_util.get_host_for_device(self.device) if on_host else self.device
-
-    @functools.cached_property
-    def _sees_gpus(self) -> bool:
-        return bool(tf.config.get_visible_devices("GPU"))
-
-    @functools.cached_property
-    def _ordering(self) -> Ordering:
-        return Ordering(self._op_device, shares_process=self.settings.local_replicas > 1)
+    def _builder(self) -> OpBuilder:
+        """Is made for the first op, whose thread then counts as the group's own."""
+        return OpBuilder(self._queue, self.device, self._on_gpu, self.settings.local_replicas)
 
     def start(self) -> None:
         """Does now what the first op would: finds the device, and takes the thread as its own."""
-        self._ordering.thread_lane()
+        self._builder.ordering.thread_lane()
 
     @staticmethod
     def of(op: tf.Operation) -> "CollectiveReplicaLauncher":
@@ -317,7 +293,7 @@ class CollectiveReplicaLauncher:
 
     def make_calls(self, calls: Sequence[batches.Call], timeout: float) -> list[list[tf.Tensor]]:
         """Returns each call's results. On NCCL they overlap the work that later ones wait for."""
-        can_overlap = self._on_gpu and len(calls) > 1 and self._ordering.chain() is not None
+        can_overlap = self._on_gpu and len(calls) > 1 and self._builder.ordering.chain() is not None
         if can_overlap and all(map(self._goes_to_nccl, calls)):
             return batches.start_then_await(self._launch, calls, timeout)
         return [
@@ -368,50 +344,9 @@ class CollectiveReplicaLauncher:
         is_alone = self.size == 1 and not self.settings.is_resizable
         return is_alone and (tensor.dtype.is_floating or tensor.dtype.is_integer)
 
-    def _launch(self, op: Op, label: str, timeout: float, **arguments: object) -> _Outputs:
-        """Adds or runs one op, and returns its results without its `done`."""
-        _tf.values_util.mark_as_unsaveable()
-        token = self._ordering.token()
-        token._queue = self._queue  # A traced function holds the token, and so keeps the queue.
-        if self.settings.local_replicas > 1 and is_for_xla():
-            self._require_thread_each()
-        given_name = _given_name.get()
-        name = op_name(f"{op.__name__.removeprefix('collective_strategy_')} {given_name or label}")
-        lane, chain = self._ordering.lane(), self._ordering.chain()
-        order = chain.next_arguments(name) if chain else {"token": token, "path": constant_path()}
-        if self._sees_gpus and tf.executing_eagerly():
-            op = functools.partial(run_in_isolation, op, self._op_device)
-        with tf.device(self._op_device):
-            *results, done = error_types.call_with_fields(
-                op,
-                **order,
-                lane=lane,
-                queue=self.queue_key,
-                group_size=-1 if self.settings.is_resizable else self.size,
-                label=label,
-                given_name=given_name,
-                timeout_seconds=timeout,
-                name=name,
-                **arguments,
-            )
-        if chain:
-            chain.follow(done)
-        if not tf.executing_eagerly():
-            never_auto_cluster(done.op)
-        return tuple(results) if results[1:] else results[0]
-
-    def _require_thread_each(self) -> None:
-        """Checks TensorFlow's threads, of which a compiled function keeps one while it waits."""
-        count = self.settings.local_replicas
-        asked = tf.config.threading.get_inter_op_parallelism_threads()
-        threads = asked or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0)
-        threads = threads or len(os.sched_getaffinity(0))
-        if threads < count:
-            raise RuntimeError(
-                f"Under XLA, this worker's {count} replicas need a thread each, but "
-                f"TensorFlow has {max(threads, 1)}. Call tf.config.threading."
-                f"set_inter_op_parallelism_threads({count}) at the program's start."
-            )
+    def _launch(self, op: Op, label: str, timeout: float, **arguments: object) -> Outputs:
+        size = -1 if self.settings.is_resizable else self.size
+        return self._builder.build(op, label, timeout, group_size=size, **arguments)
 
 
 def exchange_now(
@@ -427,16 +362,11 @@ def exchange_now(
     if have_devices_started() and _tf.context.is_async():
         _tf.context.async_wait()  # This thread's earlier ops may not have started.
     first = members[0]
-    lane = first._ordering.thread_lane() if "_ordering" in vars(first) else OWN_LANE
+    lane = first._builder.ordering.thread_lane() if "_builder" in vars(first) else OWN_LANE
     try:
         return native._exchange([each._queue for each in members], message, lane, label)
     except native.Error as error:
         raise error_types.as_op_error(error, first.queue_key) from None
-
-
-def op_name(text: str) -> str:
-    """Returns a valid name for an op, which TensorFlow's profiler shows."""
-    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
 
 
 @atexit.register  # On import, so that a program's own exit handlers run before it.

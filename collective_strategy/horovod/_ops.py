@@ -12,7 +12,7 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.custom_gradients import attach_gradient
-from collective_strategy.cross_device.launcher import named
+from collective_strategy.cross_device.op_builder import named
 from collective_strategy.cross_device.values import TensorLike, Value
 from collective_strategy.gradients.codec import GradientCodec
 from collective_strategy.gradients.compression import Compression

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import objects
-from collective_strategy.cross_device.launcher import named
+from collective_strategy.cross_device.op_builder import named
 from collective_strategy.cross_device.ordering import HOST, keeps_program_order
 from collective_strategy.cross_device.shared_errors import report
 from collective_strategy.cross_device.values import Nested, TensorLike
