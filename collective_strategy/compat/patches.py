@@ -121,8 +121,13 @@ def _scatter(kind: str) -> Patch:
 # fmt: off
 PATCHES: dict[Occasion, tuple[Patch, ...]] = {
     Occasion.GROUP: (
-        _patch(_CONTEXT, "call_function(self, ...)", "cross_device.error_types:call_with_fields"),
-        _patch(_SESSION, "_do_call(self, ...)", "cross_device.error_types:call_with_fields"),
+        *(_patch(owner, signature, "cross_device.error_types:call_with_fields")
+          for owner, signature in (
+              (_CONTEXT, "call_function(self, ...)"),
+              (_SESSION, "_do_call(self, ...)"),
+              (_SESSION, "_call_tf_sessionrun(self, ...)"),
+              (f"{_SESSION}._Callable", "__call__(self, ...)"),
+          )),
         _patch("tensorflow.python.eager.polymorphic_function.concrete_function",
                "_create_forward_backward_with_graph(attrs, forward_graph, backwards_graph)",
                "cross_device.tape_functions:complete"),

@@ -14,7 +14,7 @@ class LoneLauncher(CollectiveReplicaLauncher):
     """
 
     rank, size, instance_key, has_ended = 0, 1, 0, False
-    communicator, has_queue = None, False
+    communicator, fault, has_queue = None, None, False
 
     def __init__(self, member: CollectiveReplicaLauncher) -> None:
         self._find_device = member._find_device

@@ -66,7 +66,9 @@ def call_with_fields(
     except tf.errors.OpError as error:
         if _TOKEN_ELSEWHERE in error.message:
             raise NotImplementedError(_XLA_NEEDS_NCCL) from None
-        if fault_of(error) or not (failure := _failure_behind(error)):
+        if fault := fault_of(error):  # A v1 session raises a copy of an error that has fields.
+            raise blame(error, *fault) from None
+        if not (failure := _failure_behind(error)):
             raise
         cause, kind = failure["cause"], _type_for(failure["queue"], failure["cause"])
         # TensorFlow does not believe that a compiled function can lose a peer, and says so.
@@ -78,10 +80,8 @@ def call_with_fields(
 
 
 def _failure_behind(error: tf.errors.OpError) -> _Failure | None:
-    for each in (error, error.__context__):  # A v1 session raises a copy that has no payloads.
-        is_same = isinstance(each, tf.errors.OpError) and each.message in error.message
-        if is_same and (payload := each.experimental_payloads.get(_PAYLOAD)):
-            return json.loads(payload)
+    if payload := error.experimental_payloads.get(_PAYLOAD):
+        return json.loads(payload)
     # XLA keeps only the text of a call's error, so the kernel has left its fields with the module.
     compiled = map(json.loads, native._take_compiled_failures())
     return next((each for each in compiled if each["message"] in error.message), None)

@@ -14,9 +14,9 @@ from collective_strategy.cross_device import objects, splitting
 from collective_strategy.cross_device.alone import LoneLauncher
 from collective_strategy.cross_device.launcher import (
     CollectiveReplicaLauncher,
-    named,
 )
 from collective_strategy.cross_device.local_replicas import Launch, on_each_replica_with_gradient
+from collective_strategy.cross_device.op_builder import named
 from collective_strategy.cross_device.turns import TurnTakingContext, current_context
 from collective_strategy.cross_device.values import Nest, Nested, TensorLike, as_values, over_leaves
 from collective_strategy.cross_device.workers import exchange_now, require_agreement
@@ -311,7 +311,7 @@ class Group:
 
         That is TensorFlow's older method `strategy.group(value)`, which its v1 optimizers call.
         """
-        parts = []
+        parts: list[Nest] = []
         for leaf in tf.nest.flatten(value):
             parts += leaf.values if isinstance(leaf, tf.distribute.DistributedValues) else [leaf]
         if len(parts) == 1 and name is None:
@@ -334,11 +334,7 @@ class Group:
         """Makes a collective for each tensor of a nest."""
         if any(isinstance(leaf, tf.IndexedSlices) for leaf in tf.nest.flatten(value)):
             raise TypeError("Only `all_reduce` takes IndexedSlices. Give their rows and indices.")
-        return self._on_replicas(
-            lambda each, own: over_leaves(lambda x: [launch(each, one) for one in x], own),
-            value,
-            name,
-        )
+        return over_leaves(lambda own: [self._on_replicas(launch, x, name) for x in own], value)
 
     def _on_rows(
         self,

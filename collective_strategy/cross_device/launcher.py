@@ -27,6 +27,7 @@ from collective_strategy.cross_device.values import (
     require_gatherable,
 )
 from collective_strategy.devices.gpu_visibility import have_devices_started
+from collective_strategy.errors import Fault
 
 _CLOSED = "The group of this collective is closed, or Horovod has not been initialized."
 
@@ -323,6 +324,12 @@ class CollectiveReplicaLauncher:
     def has_ended(self) -> bool:
         """Whether a fault or `close` has made every later collective fail."""
         return self._queue.has_ended
+
+    @property
+    def fault(self) -> Fault | None:
+        """What has ended the group, if anything has."""
+        failure = self._queue.failure
+        return Fault(failure.cause, failure.worker) if failure else None
 
     def abort(self, reason: str) -> None:
         """Fails the current and later calls of every replica in the group."""

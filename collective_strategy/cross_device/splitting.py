@@ -43,7 +43,7 @@ def split_off(group: "Group", ranks: Sequence[int]) -> list[native.Communicator 
 
     The workers must have agreed on the ranks, so that bad ones raise a ValueError on all.
     """
-    size = group.launchers[0].size
+    size = group.size
     if not (ranks and len(set(ranks)) == len(ranks) and set(ranks) <= set(range(size))):
         raise ValueError(f"The ranks {ranks} must be distinct, from 0 to {size - 1}, and not none.")
     return split_by_color(group, lambda rank: 0 if rank in ranks else None)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
-from collective_strategy.cross_device import ordering
-from collective_strategy.cross_device.local_replicas import Launch
+from collective_strategy.cross_device import CollectiveReplicaLauncher, ordering
 from collective_strategy.cross_device.turns import TurnTakingContext
 from collective_strategy.cross_device.values import (
     Nested,
@@ -73,17 +72,24 @@ class CollectiveReplicaContext(TurnTakingContext):
         if not isinstance(reduce_op, tf.distribute.ReduceOp):
             raise TypeError(f"`reduce_op` must be 'SUM', 'MEAN' or a ReduceOp, not {reduce_op!r}.")
         reduction, merged = reduce_op.value.lower(), self.launcher.options_for(options)
-        return self._on_leaves(
-            lambda each, own: each.batch_all_reduce(own, reduction, merged), value
-        )
+
+        def reduce(launcher: CollectiveReplicaLauncher, own: list[Value]) -> list[Value]:
+            return launcher.batch_all_reduce(own, reduction, merged)
+
+        return self._on_leaves(lambda own: self.launch_with_gradient(reduce, own), value)
 
     def all_gather(self, value: Nested, axis: int, options: _tf.Options | None = None) -> Nested:
         """Returns all replicas' values, concatenated along `axis`."""
         if any(isinstance(leaf, tf.IndexedSlices) for leaf in tf.nest.flatten(value)):
             raise NotImplementedError("all_gather does not support IndexedSlices")
         timeout = self.launcher.options_for(options).timeout_seconds or 0
+
+        def gather(launcher: CollectiveReplicaLauncher, own: tf.Tensor) -> tf.Tensor:
+            return launcher.all_gather(own, axis, "", timeout)[0]
+
+        # One by one, so that backpropagation makes a call only for those that need a gradient.
         return self._on_leaves(
-            lambda each, own: [each.all_gather(leaf, axis, "", timeout)[0] for leaf in own], value
+            lambda own: [self.launch_with_gradient(gather, x) for x in own], value
         )
 
     def from_first_replica(self, value: Value) -> Value:
@@ -94,9 +100,8 @@ class CollectiveReplicaContext(TurnTakingContext):
         slices = value if self.launcher.rank == 0 else nothing_like(value)
         return self.launch(lambda each, own: each.all_reduce_indexed_slices(own), slices)
 
-    def _on_leaves(self, launch: Launch[list[Value], list[Value]], structure: Nested) -> Nested:
+    def _on_leaves(
+        self, transform: Callable[[list[Value]], list[Value]], structure: Nested
+    ) -> Nested:
         _tf.distribute_lib.require_replica_context(self)
-        return over_leaves(
-            lambda leaves: self.launch_with_gradient(launch, leaves),
-            as_values(structure, self.launcher.device),
-        )
+        return over_leaves(transform, as_values(structure, self.launcher.device))

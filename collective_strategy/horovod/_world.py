@@ -17,7 +17,7 @@ from collective_strategy.cross_device.launcher import GroupSettings
 from collective_strategy.cross_device.workers import require_agreement
 from collective_strategy.devices import gpu_sharing, gpu_visibility
 from collective_strategy.devices.names import device_on
-from collective_strategy.errors import blame, fault_of
+from collective_strategy.errors import Fault, blame, fault_of
 
 NOT_INITIALIZED = "Horovod has not been initialized; call hvd.init() first."
 _LOG = logging.getLogger("collective_strategy")
@@ -171,6 +171,14 @@ def current() -> World:
     if _world is None:
         raise ValueError(NOT_INITIALIZED)
     return _world
+
+
+def find_fault() -> Fault | None:
+    """Returns what has ended one of this rank's process sets, if anything has."""
+    groups = [
+        group_of(each) for each in (_world.sets.values() if _world else ()) if each.included()
+    ]
+    return next(filter(None, (each.launchers[0].fault for each in groups)), None)
 
 
 def group_of(process_set: ProcessSet) -> Group:

@@ -301,7 +301,7 @@ def run(func: Callable[..., _Result]) -> Callable[..., _Result]:
             except HostsUpdatedInterrupt:
                 pass
             except (tf.errors.UnknownError, HorovodInternalError) as error:
-                fault = fault_of(error)
+                fault = fault_of(error) or _world.find_fault()  # tf.py_function drops the fields.
                 if not (fault or isinstance(error, HorovodInternalError)):
                     raise
                 logging.getLogger("collective_strategy").warning("Regrouping: %s", error)

@@ -23,7 +23,7 @@ def run_call(
     def arguments() -> dict[str, object]:
         given = inspect.signature(original).bind(model, *args, **kwargs)
         given.apply_defaults()
-        return given.arguments
+        return given.arguments | kwargs  # Another library's wrapper may name none of them.
 
     if name in calls.TRAINING:
         calls.adopt_or_warn(model)
@@ -31,5 +31,5 @@ def run_call(
     with calls.prepared(model, name, arguments, is_validation):
         if not (name == "fit" and any_strategy_of(model)):
             return original(model, *args, **kwargs)
-        with Fit.running(model, cast(int, arguments()["initial_epoch"]), _LISTENERS):
+        with Fit.running(model, cast(int, arguments().get("initial_epoch", 0)), _LISTENERS):
             return original(model, *args, **kwargs)

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from absl.testing import parameterized
+from tensorflow.core.protobuf import config_pb2
 
 import collective_strategy.horovod as hvd
 from collective_strategy import CollectiveStrategy
 from collective_strategy.errors import fault_of
+from collective_strategy.horovod import _world
 from tests.support.horovod_workers import on_ranks
-from tests.support.layouts import evaluate, on_each_worker, replica_id
+from tests.support.layouts import evaluate, on_each_worker, replica_id, session
 
 MODES = ["eager", "function", "graph", "xla"]
 X, Y = np.ones((8, 2), "float32"), np.ones((8, 1), "float32")
@@ -90,6 +92,25 @@ class FieldTest(parameterized.TestCase):
             with pytest.raises(tf.errors.UnknownError) as caught:
                 evaluate(mode, lambda: hvd.allreduce(tf.ones(1)))
             assert fields(caught) == ("left", 1)
+
+    @on_ranks([2], on_gpus=False)
+    def test_a_sessions_callables_give_them(rank, size):
+        with session() as sess:
+            total = hvd.allreduce(tf.ones(1 + rank))
+            options = config_pb2.CallableOptions(fetch=[total.name])
+            for call in [sess.make_callable(total), sess._make_callable_from_options(options)]:
+                with pytest.raises(tf.errors.FailedPreconditionError) as caught:
+                    call()
+                assert fields(caught) == ("mismatch", 1)
+
+    @on_ranks([2], on_gpus=False)
+    def test_a_fault_inside_a_py_function_is_still_known(rank, size):
+        assert _world.find_fault() is None
+        hvd.allreduce(1.0)
+        if rank == 0:
+            with pytest.raises(tf.errors.UnknownError):
+                tf.function(lambda: tf.py_function(lambda: hvd.allreduce(1.0), [], tf.float32))()
+            assert _world.find_fault() == ("left", 1)
 
 
 class KerasCallTest(parameterized.TestCase):

@@ -9,6 +9,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from collective_strategy import CollectiveStrategy, Group
+from collective_strategy.cluster import find_cluster
 from tests.support.layouts import (
     check_replicas,
     evaluate,
@@ -134,6 +135,26 @@ class TensorTest(parameterized.TestCase):
         assert total == each * sum(range(strategy.num_workers + 1)) and gradient == group.size
         assert list(names) == [b"%.1f" % (r // each + 1) for r in range(group.size)]
 
+    @on_each_worker(["2x0"], mode=MODES[:2])
+    def test_workers_with_different_numbers_of_devices(_, mode):
+        strategy = CollectiveStrategy(["CPU:0", "CPU:1"][: 2 - find_cluster().rank])
+
+        def step(gather):
+            own = tf.ones([1])
+            with tf.GradientTape() as tape:
+                tape.watch(own)
+                used, _ = gather((own, tf.zeros([1])), 0)
+            return tape.gradient(used, own)
+
+        def both():
+            return step(strategy.group.all_gather) + step(
+                tf.distribute.get_replica_context().all_gather
+            )
+
+        results = evaluate(mode, lambda: strategy.experimental_local_results(strategy.run(both)))
+        np.testing.assert_array_equal(results, [[6]] * (2 - strategy.rank))
+        assert strategy.gather_objects(strategy.group.rank) == [0, 2]
+
     @on_each_worker(["1x2", "2x1"])
     def test_under_xla(strategy):
         @tf.function(jit_compile=True)
@@ -220,6 +241,11 @@ class SubgroupTest(parameterized.TestCase):
         places = lambda: [tf.constant(group.rank), tf.constant(group.size)]  # noqa: E731
         check_replicas(strategy, mode, places, lambda r: [r - 1, 2] if r in (1, 2) else [0, 1])
 
+    @on_each_worker(["2x2"])
+    def test_a_subgroup_of_a_subgroup(strategy):
+        group = strategy.group.subgroup([1, 2, 3]).subgroup([0, 1])
+        check_inside(strategy, "eager", group, [[0], [1, 2], [3]], ["sum", "gather"])
+
     @on_each_worker(["3x1"])
     def test_workers_of_a_subgroup(strategy):
         pair = strategy.group.split(None if strategy.rank == 0 else 7)
@@ -268,8 +294,6 @@ class LifeTest(parameterized.TestCase):
 
     @on_each_worker(["2x1"])
     def test_a_trace_outlives_a_reopening(strategy):
-        from collective_strategy.cluster import find_cluster
-
         step = tf.function(lambda: strategy.group.all_reduce(1.0))
         assert float(step()) == 2
         strategy.close()

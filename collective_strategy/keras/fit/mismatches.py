@@ -33,7 +33,7 @@ def explained(group: Group, name: str, arguments: Mapping[str, object]) -> Itera
         (rank, f"`{each}` is {first[each]} on rank 0, but {theirs[each]} on rank {rank}")
         for rank, theirs in enumerate(others, 1)
         for each in first
-        if theirs[each] != first[each]
+        if theirs.get(each, first[each]) != first[each]
     ]
     try:
         yield

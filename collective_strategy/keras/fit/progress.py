@@ -80,13 +80,15 @@ class Fit:
             cast(int, given.get("epoch", given.get("batch"))),
             cast(Logs, given.get("logs")),
         )
-        if event == "on_train_begin":
+        if event == "on_train_begin" and self.callbacks is None:
             self.callbacks = callbacks
-        elif event == "on_epoch_begin" and not self.is_resuming:
+        if callbacks is not self.callbacks:  # A callback passes the event on to a list of its own.
+            return
+        if event == "on_epoch_begin" and not self.is_resuming:
             self.epoch, self.steps = index, 0
-        elif event == "on_train_batch_end" and callbacks is self.callbacks:
+        elif event == "on_train_batch_end":
             self.steps, self.logs, self.is_resuming = index + 1, logs or {}, False
-        elif event == "on_epoch_end" and callbacks is self.callbacks:
+        elif event == "on_epoch_end":
             self.epoch, self.steps, self.logs, self.is_resuming = index + 1, 0, {}, False
         for listener in self.listeners:
             listener.before_event(event)

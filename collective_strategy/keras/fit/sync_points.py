@@ -104,7 +104,7 @@ def run_event(
         fit.before_event(event, callbacks, *args, **kwargs)
     asked = fit.listeners if fit and fit.callbacks is callbacks and event in _PAUSES else []
     _call_then_agree(event, callbacks, lambda: original(callbacks, *args, **kwargs), asked)
-    for listener in fit.listeners if fit else ():
+    for listener in fit.listeners if fit and fit.callbacks is callbacks else ():
         listener.after_event(event)
 
 
