@@ -40,6 +40,6 @@ export COLLECTIVE_UCX_LIBRARY=${COLLECTIVE_UCX_LIBRARY:-$UCX_DIR/lib/libucp.so.0
   if [ "$(build/gpu/gpu_all_reduce)" -lt 4 ]; then
     export NCCL_MULTI_RANK_GPU_ENABLE=1
   fi
-  build/gpu/native_tests --gtest_filter='*/nccl-*:*Nccl*'
+  build/gpu/native_tests --gtest_filter='*/nccl_*:*Nccl*'
 )
 "${PYTHON:-python3}" benchmarks/gpu_bandwidth.py build/gpu/gpu_all_reduce "$@"

@@ -81,14 +81,14 @@ std::vector<Backend> AllBackends() {
   const auto own_host = [](JobConfig& config) { config.host = Concat("host", config.rank); };
   // Their ranks are not adjacent, and with an odd number the hosts differ in size.
   const auto two_hosts = [](JobConfig& config) { config.host = Concat("host", config.rank % 2); };
-  return {{"shm-threads", "shm", true, cpu, host},
-          {"shm-workers", "shm", false, cpu, host},
-          {"ucx-threads", "ucx", true, cpu, host},
-          {"ucx-workers", "ucx", false, cpu, host},
-          {"ucx-hosts", "ucx", false, cpu, host, two_hosts},
-          {"nccl-threads", "nccl", true, gpu, device, same_host, RequireGpu},
-          {"nccl-workers", "nccl", false, gpu, device, same_host, RequireGpu},
-          {"nccl-hosts", "nccl", false, gpu, device, own_host, RequireGpu}};
+  return {{"shm_threads", "shm", true, cpu, host},
+          {"shm_workers", "shm", false, cpu, host},
+          {"ucx_threads", "ucx", true, cpu, host},
+          {"ucx_workers", "ucx", false, cpu, host},
+          {"ucx_hosts", "ucx", false, cpu, host, two_hosts},
+          {"nccl_threads", "nccl", true, gpu, device, same_host, RequireGpu},
+          {"nccl_workers", "nccl", false, gpu, device, same_host, RequireGpu},
+          {"nccl_hosts", "nccl", false, gpu, device, own_host, RequireGpu}};
 }
 
 Backend FindBackend(const std::string& name) {

@@ -110,7 +110,7 @@ TEST(Blame, AWorkerIsNoVictimOfItsOwnOtherReplica) {
   comms[1]->Abort("enough");
   EXPECT_FAULT(comms[0]->Barrier(), kAborted, 0);
   EXPECT_FALSE(std::filesystem::exists(victim));
-  RunRanks(FindBackend("shm-workers"), 2, [](Rank& self) {
+  RunRanks(FindBackend("shm_workers"), 2, [](Rank& self) {
     if (self.rank == 0) EXPECT_FAULT(self.comm->Barrier(), kLeft, 1);
   });
   unsetenv("COLLECTIVE_VICTIM_FILE");
@@ -140,7 +140,7 @@ PAIRS_TEST(Blame, QueuesBlameAnotherLaneAndNobodyOnceClosed) {
 
 TEST(Blame, NcclFaultsBlameAWorkerOnlyIfItIsKnown) {
   FromSimulator<void()>("simulator_set");
-  for (const char* backend : {"nccl-workers", "nccl-hosts"}) {
+  for (const char* backend : {"nccl_workers", "nccl_hosts"}) {
     for (const bool hangs : {true, false}) {
       RunRanks(FindBackend(backend), 2, [&](Rank& self) {
         self.comm->Barrier();

@@ -80,7 +80,7 @@ TEST(CallQueue, AQueuedCallCanBeCancelledBehindAWaitingOne) {
 }
 
 TEST(CallQueue, ACancelledCallEndsAGroupOfSeveralWorkers) {
-  RunRanks(FindBackend("shm-workers"), 2, [](Rank& self) {
+  RunRanks(FindBackend("shm_workers"), 2, [](Rank& self) {
     const auto queue = CallQueue::Start(std::move(self.comm));
     if (self.rank == 0) {
       EXPECT_ERROR(Sum(*queue, "a", 1, [] { return true; }).get(), kCancelled, "cancelled");
@@ -102,7 +102,7 @@ std::future<std::thread::id> Barrier(CallQueue& queue) {
 
 TEST(CallQueue, ACallSkipsTheQueueOnlyIfItsPeersAreThere) {
   std::promise<void> submitted;
-  RunRanks(FindBackend("shm-workers"), 2, [&](Rank& self) {
+  RunRanks(FindBackend("shm_workers"), 2, [&](Rank& self) {
     const auto queue = CallQueue::Start(std::move(self.comm));
     if (self.rank == 1) submitted.get_future().wait();
     auto finisher = Barrier(*queue);
@@ -120,7 +120,7 @@ TEST(CallQueue, ACallSkipsTheQueueOnlyIfItsPeersAreThere) {
 
 TEST(CallQueue, HurriedAndQueuedCallsKeepTheirOrder) {
   for (int size : {2, 3}) {
-    RunRanks(FindBackend("shm-workers"), size, [](Rank& self) {
+    RunRanks(FindBackend("shm_workers"), size, [](Rank& self) {
       const auto queue = CallQueue::Start(std::move(self.comm));
       std::mt19937 random(self.rank);
       std::vector<std::future<int>> calls;

@@ -304,7 +304,7 @@ RANK_TEST(Conformance, JoinedRanksServeTheOthers, 2, 3) {
 TEST(Conformance, UcxServesAnyLayout) {
   for (const std::vector<int>& hosts :
        {std::vector{0, 1, 2, 3, 4, 5, 6}, {0, 0, 1, 1, 1, 2, 2}, {0, 1, 1, 1, 2}}) {
-    Backend backend = FindBackend("ucx-hosts");
+    Backend backend = FindBackend("ucx_hosts");
     backend.transport = "auto";
     backend.adjust = [&](JobConfig& config) { config.host = Concat(hosts[config.rank]); };
     RunRanks(backend, hosts.size(), [](Rank& self) {
@@ -319,7 +319,7 @@ TEST(Conformance, UcxServesAnyLayout) {
 }
 
 TEST(Conformance, UcxMovesTensorsOfSeveralBlocks) {
-  for (const char* name : {"ucx-workers", "ucx-hosts"}) {
+  for (const char* name : {"ucx_workers", "ucx_hosts"}) {
     RunRanks(FindBackend(name), 3, [](Rank& self) {
       constexpr int64_t kCount = 3 * 750001;
       const Operand own = self.InPlace(Pattern(self.rank, kCount));

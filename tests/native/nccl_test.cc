@@ -61,7 +61,7 @@ TEST(Nccl, KernelThatHangsTimesOut) {
 
 // The abort ends the peer's kernel too, which must not pass for a result.
 TEST(Nccl, KernelThatAPeerAbortsIsAnError) {
-  for (const char* backend : {"nccl-threads", "nccl-workers", "nccl-hosts"}) {
+  for (const char* backend : {"nccl_threads", "nccl_workers", "nccl_hosts"}) {
     FromSimulator<void()>("simulator_set");
     RunRanks(FindBackend(backend), 2, [](Rank& self) {
       self.comm->Barrier();
@@ -87,7 +87,7 @@ TEST(Nccl, AbortThatHangsIsLeftBehind) {
 }
 
 TEST(Nccl, RankStaysUntilItsPeersHaveTheirResults) {
-  for (const char* backend : {"nccl-threads", "nccl-workers", "nccl-hosts"}) {
+  for (const char* backend : {"nccl_threads", "nccl_workers", "nccl_hosts"}) {
     FromSimulator<void()>("simulator_set");
     RunRanks(FindBackend(backend), 2, [](Rank& self) {
       std::optional<Simulated> slow;

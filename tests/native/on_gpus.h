@@ -9,7 +9,7 @@
 namespace collective::testing {
 
 inline const Backend& Gpus() {
-  static const Backend backend = FindBackend("nccl-threads");
+  static const Backend backend = FindBackend("nccl_threads");
   backend.require();
   return backend;
 }

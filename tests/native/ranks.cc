@@ -13,7 +13,7 @@ void RunRank(const Backend& backend, std::unique_ptr<Communicator> comm,
              const std::function<void(Rank&)>& body) {
   const int rank = comm->rank(), size = comm->size();
   Rank self{std::move(comm), backend.memory(rank), rank, size};
-  self.handshakes_over_ucx = backend.transport == "ucx" || backend.name == "nccl-hosts";
+  self.handshakes_over_ucx = backend.transport == "ucx" || backend.name == "nccl_hosts";
   body(self);
 }
 

@@ -22,7 +22,7 @@ class Memory {
 };
 
 struct Backend {
-  std::string name;
+  std::string name;  // With no hyphen, which GoogleTest's filters take for "except".
   std::string transport;
   bool one_process;  // Else each rank is a worker, with a connection to the coordinator.
   std::function<std::string(int rank)> device;

@@ -75,7 +75,7 @@ TEST(Reduce, InstructionSetsGiveTheSameBits) {
 
 #if defined(__x86_64__)
 TEST(Reduce, SubnormalNumbersSurviveAThreadThatFlushesThem) {
-  RunRanks(FindBackend("shm-workers"), 2, [](Rank& self) {
+  RunRanks(FindBackend("shm_workers"), 2, [](Rank& self) {
     const unsigned mode = _mm_getcsr() | (self.rank ? 0x8040 : 0);  // As TensorFlow's threads do.
     _mm_setcsr(mode);
     uint32_t bits = 3;

@@ -37,7 +37,8 @@ void UseAndDrop(const Backend& backend, bool fails) {
 }
 
 void ExpectNothingKept(const Backend& backend) {
-  UseAndDrop(backend, false);  // Libraries keep what they set up on first use.
+  // Libraries keep what they set up on first use, and the simulator the files of eight groups.
+  for (int round = 0; round < 4; ++round) UseAndDrop(backend, false);
   const std::vector<int> before = CountResources();
   for (int round = 0; round < 4; ++round) UseAndDrop(backend, round % 2);
   const auto has_grown = [&] {
@@ -47,7 +48,8 @@ void ExpectNothingKept(const Backend& backend) {
   // A thread is listed for a moment after it has been joined.
   for (const Wait limit(2); has_grown() && !limit.expired();)
     std::this_thread::sleep_for(kPollInterval);
-  EXPECT_FALSE(has_grown());
+  EXPECT_FALSE(has_grown()) << ::testing::PrintToString(before) << " became "
+                            << ::testing::PrintToString(CountResources());
 }
 
 const bool kReleaseTestsRegistered = [] {

@@ -48,7 +48,7 @@ TEST(Rendezvous, BadSettingsAreNamed) {
 }
 
 TEST(Rendezvous, ManyMoreRanksThanCores) {
-  for (const char* name : {"shm-threads", "ucx-hosts"})
+  for (const char* name : {"shm_threads", "ucx_hosts"})
     RunRanks(FindBackend(name), 32, [](Rank& self) {
       for (size_t count : {1, 1, 1, 200000}) {
         const Operand tensor = self.InPlace(std::vector<int32_t>(count, self.rank));

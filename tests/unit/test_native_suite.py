@@ -67,7 +67,7 @@ class NativeSuiteTest(parameterized.TestCase):
     def test_fails_without_the_wait(self, test, race):
         """The first waits are those of the set-up, so each is dropped in turn."""
         results = (
-            run_native("thread", f"*.{test}/nccl-threads/2", DROP_WAIT=number)
+            run_native("thread", f"*.{test}/nccl_threads/2", DROP_WAIT=number)
             for number in range(1, 60)
         )
         failure = f"nothing orders {race}"
