@@ -1,13 +1,15 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias, TypeVar, final
+from typing import Literal, Protocol, TypeAlias, TypeVar, final, type_check_only
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import CapsuleType
 
+@type_check_only
 class _DlpackArray(Protocol):
     def __dlpack__(self) -> object: ...
 
+@type_check_only
 class _CudaArray(Protocol):
     @property
     def __cuda_array_interface__(self) -> Mapping[str, object]: ...
