@@ -25,7 +25,7 @@ from collective_strategy.errors import blame, disagreement
 from collective_strategy.gradients.codec import GradientCodec
 from collective_strategy.keras import learning_rate
 from collective_strategy.keras.files import exporting
-from collective_strategy.keras.fit import calls
+from collective_strategy.keras.fit import calls, derived_state
 
 _Object = TypeVar("_Object")
 _Rate = TypeVar("_Rate", float, keras.optimizers.schedules.LearningRateSchedule)
@@ -191,7 +191,7 @@ class CollectiveStrategy(GroupStrategy):
         Raises:
             Exception: What the block raises on one worker is raised on all, with that one's rank.
         """
-        return chief_first(self.group)
+        return chief_first(self.group, derived_state.refresh)
 
     def close(self) -> None:
         """Leaves the job, and gives back the strategy's threads, connections and shared memory.

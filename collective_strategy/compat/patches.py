@@ -170,6 +170,8 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
                "keras.layers.batch_norm:normalize"),
         _patch(_BATCH_NORM, "_moments(self, inputs, mask)",
                "keras.layers.batch_norm:moments_without_nan"),
+        _patch("keras.layers:Normalization", "finalize_state(self)",
+               "keras.fit.derived_state:note_layer"),
         _patch(_NN, "ctc_loss(target, output, target_length, output_length, mask_index)",
                "keras.layers.row_wise:ctc_loss"),
         _patch("keras.layers:TextVectorization", "call(self, inputs)",

@@ -83,8 +83,9 @@ def _failure_behind(error: tf.errors.OpError) -> _Failure | None:
     if payload := error.experimental_payloads.get(_PAYLOAD):
         return json.loads(payload)
     # XLA keeps only the text of a call's error, so the kernel has left its fields with the module.
-    compiled = map(json.loads, native._take_compiled_failures())
-    return next((each for each in compiled if each["message"] in error.message), None)
+    # The text may have been cut, but begins with the call's number and group.
+    compiled = map(json.loads, reversed(native._take_compiled_failures()))
+    return next((each for each in compiled if each["message"][:40] in error.message), None)
 
 
 def _type_for(queue: int, cause: Cause) -> type[tf.errors.OpError]:

@@ -2,7 +2,9 @@
 
 import operator
 import pickle
+import textwrap
 import weakref
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
@@ -15,10 +17,21 @@ from collective_strategy.cross_device.alone import LoneLauncher
 from collective_strategy.cross_device.launcher import (
     CollectiveReplicaLauncher,
 )
-from collective_strategy.cross_device.local_replicas import Launch, on_each_replica_with_gradient
+from collective_strategy.cross_device.local_replicas import (
+    Launch,
+    end_threads,
+    on_each_replica_with_gradient,
+)
 from collective_strategy.cross_device.op_builder import named
 from collective_strategy.cross_device.turns import TurnTakingContext, current_context
-from collective_strategy.cross_device.values import Nest, Nested, TensorLike, as_values, over_leaves
+from collective_strategy.cross_device.values import (
+    Nest,
+    Nested,
+    TensorLike,
+    as_values,
+    keys_of,
+    over_leaves,
+)
 from collective_strategy.cross_device.workers import exchange_now, require_agreement
 
 _Object = TypeVar("_Object")
@@ -126,7 +139,7 @@ class Group:
         return self._on_replicas(
             lambda each, own: over_leaves(lambda x: each.batch_all_reduce(x, reduction), own),
             value,
-            name,
+            _with_keys(name, value),
         )
 
     def all_gather(self, value: Nested, axis: int = 0, *, name: str | None = None) -> Nested:
@@ -271,7 +284,7 @@ class Group:
         """Forms a group of some replicas. Every worker must call it, with the same ranks.
 
         Args:
-            ranks: Those of its replicas in this group.
+            ranks: Those of its replicas in this group. They keep the order that they have here.
 
         Returns:
             A `Group` of these replicas. Each of the others is a group by itself in it.
@@ -294,6 +307,7 @@ class Group:
             subgroup.close()
         for launcher in self.launchers:
             launcher.close()
+        end_threads(self)
 
     def reopen(self, communicators: Sequence[native.Communicator]) -> None:
         """Forms the group again, as after the loss of a worker. Traced functions stay valid.
@@ -334,6 +348,7 @@ class Group:
         """Makes a collective for each tensor of a nest."""
         if any(isinstance(leaf, tf.IndexedSlices) for leaf in tf.nest.flatten(value)):
             raise TypeError("Only `all_reduce` takes IndexedSlices. Give their rows and indices.")
+        name = _with_keys(name, value)
         return over_leaves(lambda own: [self._on_replicas(launch, x, name) for x in own], value)
 
     def _on_rows(
@@ -368,10 +383,10 @@ class Group:
         if context := self._context():
             own = as_values(value, context.launcher.device)
             return context.launch_with_gradient(launch_by_name, own, self._as_seen_in(context))
-        inputs = [
-            as_values(_tf.distribute_utils.select_replica(index, value), device)
-            for index, device in enumerate(self.devices)
-        ]
+        inputs = []
+        for index, device in enumerate(self.devices):
+            with _tf.distribute_lib.UpdateContext(index):  # A variable then gives this one's copy.
+                inputs.append(as_values(_tf.distribute_utils.select_replica(index, value), device))
         results = on_each_replica_with_gradient(self, [launch_by_name] * len(inputs), inputs)
         is_per_replica = any(isinstance(x, _tf.values.PerReplica) for x in tf.nest.flatten(value))
         is_one_part = len({each.group_key for each in self.launchers}) == 1
@@ -429,6 +444,16 @@ class Group:
                 f"`{call}` runs at once, and once on each worker, so it cannot be part of a "
                 "tf.function or of strategy.run(). Call it outside them."
             )
+
+
+def _with_keys(name: str | None, value: Nest) -> str | None:
+    """Adds a nest's keys to the name that the replicas compare, as its tensors travel by place."""
+    keys = keys_of(value)
+    return (
+        f"{name or ''} of {textwrap.shorten(keys, 80)} ({zlib.crc32(keys.encode()):x})".lstrip()
+        if keys
+        else name
+    )
 
 
 def _checked_reduction(reduction: object) -> str:

@@ -1,6 +1,7 @@
 """One replica's collectives, as TensorFlow ops."""
 
 import atexit
+import contextvars
 import dataclasses
 import functools
 import weakref
@@ -34,6 +35,8 @@ _CLOSED = "The group of this collective is closed, or Horovod has not been initi
 _launchers: "weakref.WeakValueDictionary[int, CollectiveReplicaLauncher]" = (
     weakref.WeakValueDictionary()
 )
+# While the workers run their code at different times: the text of the error for a collective.
+workers_apart: contextvars.ContextVar[str | None] = contextvars.ContextVar("apart", default=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -238,7 +241,7 @@ class CollectiveReplicaLauncher:
         summed = {i for i in dense if divides and values[i].dtype.is_integer}
         calls = [
             batches.Call(
-                [values[i] for i in pack],
+                [_widened(values[i]) if i in summed else values[i] for i in pack],
                 f"{batch}, from number {pack[0]}",
                 "sum" if pack[0] in summed else reduction,
             )
@@ -254,11 +257,19 @@ class CollectiveReplicaLauncher:
             outputs = iter(self.make_calls(calls, timeout))
             for pack in packs:
                 for index, tensor in zip(pack, next(outputs), strict=True):
-                    results[index] = self.divide_by_replicas(tensor) if index in summed else tensor
+                    results[index] = (
+                        self._mean(tensor, values[index].dtype) if index in summed else tensor
+                    )
             for index in sparse:
                 [rows], [indices] = next(outputs), next(outputs)
                 results[index] = tf.IndexedSlices(rows, indices, values[index].dense_shape)
         return results
+
+    def _mean(self, total: tf.Tensor, summed: tf.DType) -> tf.Tensor:
+        """Divides a sum of integers, to the float that TensorFlow gives for their dtype."""
+        return tf.cast(
+            self.divide_by_replicas(total), tf.float32 if summed.size < 4 else tf.float64
+        )
 
     def all_reduce_indexed_slices(
         self, slices: tf.IndexedSlices, reduction: str = "sum", label: str = "", timeout: float = 0
@@ -352,8 +363,21 @@ class CollectiveReplicaLauncher:
         return is_alone and (tensor.dtype.is_floating or tensor.dtype.is_integer)
 
     def _launch(self, op: Op, label: str, timeout: float, **arguments: object) -> Outputs:
+        if tf.executing_eagerly():
+            require_workers_together([self])
         size = -1 if self.settings.is_resizable else self.size
         return self._builder.build(op, label, timeout, group_size=size, **arguments)
+
+
+def _widened(integers: tf.Tensor) -> tf.Tensor:
+    """Makes room for a sum of small integers, whose mean would fit."""
+    return tf.cast(integers, tf.int32) if integers.dtype.size < 4 else integers
+
+
+def require_workers_together(launchers: Sequence[CollectiveReplicaLauncher]) -> None:
+    """Raises a RuntimeError in place of a call that other workers are known not to come to."""
+    if (problem := workers_apart.get()) and any(len(set(each.workers)) > 1 for each in launchers):
+        raise RuntimeError(problem)
 
 
 def exchange_now(
@@ -363,6 +387,7 @@ def exchange_now(
 
     All but the first send nothing. It does not make TensorFlow start its devices.
     """
+    require_workers_together(launchers)
     members = [each for each in launchers if each.has_queue]
     if not members:
         return [message]

@@ -16,7 +16,10 @@ from collective_strategy.cross_device.custom_gradients import (
     differentiable_leaves,
     may_need_gradient,
 )
-from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher
+from collective_strategy.cross_device.launcher import (
+    CollectiveReplicaLauncher,
+    require_workers_together,
+)
 from collective_strategy.cross_device.values import copy_to
 
 if TYPE_CHECKING:
@@ -41,51 +44,68 @@ def on_each_replica(
 
 
 def on_each_replica_with_gradient(
-    group: "Group", launches: Sequence[Launch[_Input, _Result]], inputs: Sequence[_Input]
+    group: "Group",
+    launches: Sequence[Launch[_Input, _Result]],
+    inputs: Sequence[_Input],
+    earlier: Sequence[Sequence[tf.Tensor]] | None = None,
 ) -> list[_Result]:
-    """Calls each local replica's launch with its input, and lets gradients flow through."""
-    if len(inputs) == 1 or not may_need_gradient(inputs):
+    """Calls each local replica's launch with its input, and lets gradients flow through.
+
+    Args:
+        earlier: For each replica, as for a `Recording`.
+    """
+    if len(inputs) == 1 or not may_need_gradient((inputs, earlier)):
         return launch_each(group, list(zip(launches, inputs, strict=True)))
-    recordings = [Recording(each) for each in launches]
-    outputs = launch_each(group, list(zip(recordings, inputs, strict=True)))
+    recordings = list(map(Recording, launches, inputs, earlier or [()] * len(inputs)))
+    outputs = launch_each(group, [(each.forward, None) for each in recordings])
+    sources = [each.sources for each in recordings]
 
     def gradient(upstream: list[tf.Tensor]) -> list[tf.Tensor | None]:
         rest = iter(upstream)
         own = [list(itertools.islice(rest, len(differentiable_leaves(each)))) for each in outputs]
         backward = [each.backward for each in recordings]
-        return list(itertools.chain(*on_each_replica_with_gradient(group, backward, own)))
+        return list(itertools.chain(*on_each_replica_with_gradient(group, backward, own, sources)))
 
-    return attach_gradient(inputs, outputs, gradient)
+    return attach_gradient(sources, outputs, gradient)
 
 
 class Recording(Generic[_Input, _Result]):
-    """A launch that keeps a tape of its own, so that any thread can run its backward pass."""
+    """A call that keeps a tape of its own, so that any thread can run it and its backward pass.
 
-    def __init__(self, launch: Launch[_Input, _Result]) -> None:
+    Args:
+        earlier: If the call is itself a backward pass, the `sources` of the forward one.
+
+    Attributes:
+        sources: The tensors on which its outputs depend.
+    """
+
+    def __init__(
+        self, launch: Launch[_Input, _Result], inputs: _Input, earlier: Sequence[tf.Tensor] = ()
+    ) -> None:
         self._launch = launch
+        # A tensor that is given twice must get each of its gradients once.
+        self._inputs = tf.nest.map_structure(_alias, inputs, expand_composites=True)
+        self.sources = [*differentiable_leaves(self._inputs), *earlier]
         self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
-        self._sources: list[tf.Tensor] = []
         self._targets: list[tf.Tensor] = []
 
-    def __call__(self, launcher: CollectiveReplicaLauncher, inputs: _Input) -> _Result:
-        # A tensor that is given twice must get each of its gradients once.
-        own = tf.nest.map_structure(_alias, inputs, expand_composites=True)
-        self._sources = differentiable_leaves(own)
+    def forward(self, launcher: CollectiveReplicaLauncher, _: None) -> _Result:
+        """A launch that makes the call."""
         with self._tape:
-            self._tape.watch(self._sources)
-            outputs = self._launch(launcher, own)
+            self._tape.watch(self.sources)
+            outputs = self._launch(launcher, self._inputs)
         self._targets = differentiable_leaves(outputs)
         return outputs
 
     def backward(
         self, _: CollectiveReplicaLauncher, upstream: list[tf.Tensor]
     ) -> list[tf.Tensor | None]:
-        """A launch that takes the gradients of the outputs, and returns those of the inputs."""
-        return self._tape.gradient(self._targets, self._sources, upstream)
+        """A launch that takes the gradients of the outputs, and returns those of `sources`."""
+        return self._tape.gradient(self._targets, self.sources, upstream)
 
 
-def _alias(leaf: tf.Tensor | None) -> tf.Tensor | None:
-    return tf.identity(leaf) if differentiable_leaves(leaf) else leaf
+def _alias(leaf: tf.Tensor) -> tf.Tensor:
+    return copy_to(leaf.device, leaf) if differentiable_leaves(leaf) else leaf
 
 
 def launch_each(
@@ -93,6 +113,8 @@ def launch_each(
 ) -> list[_Result]:
     """Makes each local replica's call, given as its launch and its input, at the same time."""
     pairs = list(zip(group.launchers, calls, strict=True))
+    if tf.executing_eagerly():
+        require_workers_together(group.launchers)
     if pairs[1:] and ordering.is_for_xla():
         raise NotImplementedError(ordering.ONE_REPLICA_A_COMPUTATION)
     if pairs[1:] and tf.executing_eagerly():
@@ -130,6 +152,11 @@ def _in_threads(
 
     others = [own.pool.submit(run, index) for index in range(1, len(calls))]
     return [run(0), *(other.result() for other in others)]
+
+
+def end_threads(group: "Group") -> None:
+    """Lets the threads end that have made a group's eager calls."""
+    _pools.pop(group, None)
 
 
 def all_done(results: Sequence[object]) -> list[tf.Operation]:

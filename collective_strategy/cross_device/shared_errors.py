@@ -3,9 +3,9 @@
 A worker sends a *report* where the others expect a message: either that message, or its error.
 """
 
-import builtins
 import contextlib
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -21,16 +21,13 @@ _Json = TypeVar("_Json")
 _SUCCESS, _FAILURE = b"+", b"-"
 
 
-def report(outcome: bytes | Exception) -> bytes:
+def report(outcome: bytes | BaseException) -> bytes:
     """Encodes this worker's message, or the error that it got instead, for `open_reports`."""
     if isinstance(outcome, bytes):
         return _SUCCESS + outcome
     message = outcome.message if isinstance(outcome, tf.errors.OpError) else str(outcome)
-    # An error of the program's own class is caught on the other workers by its nearest base.
-    known = next(each for each in type(outcome).__mro__ if _type_named(each.__name__) is each)
-    if known.__name__ != type(outcome).__name__:
-        message = f"{type(outcome).__name__}: {message}"
-    return _FAILURE + json.dumps([known.__name__, message]).encode()
+    types = [(each.__module__, each.__qualname__) for each in type(outcome).__mro__]
+    return _FAILURE + json.dumps([types, message]).encode()
 
 
 def open_reports(
@@ -41,28 +38,33 @@ def open_reports(
     Args:
         reports: Each with its worker's rank.
         failed_to: What follows the rank in the error's text, such as "could not save".
-        as_type: The type to raise. By default, one that the original's `except` clause catches.
+        as_type: The type to raise. By default the original's, or else its nearest base that
+            exists here and takes just a message.
     """
     messages = []
     for worker, each in reports:
         if each.startswith(_FAILURE):
-            name, message = json.loads(each[1:])
-            kind = as_type or _type_named(name) or RuntimeError
-            raise _make_error(kind, worker, f"rank {worker} {failed_to}: {message}")
+            types, message = json.loads(each[1:])
+            error = _like(types, f"rank {worker} {failed_to}", message, as_type)
+            raise blame(error, "raised", worker)
         messages.append(each[1:])
     return messages
 
 
-def _type_named(name: str) -> type[Exception] | None:
-    return getattr(builtins, name, None) or getattr(tf.errors, name, None)
-
-
-def _make_error(kind: type[Exception], worker: int, message: str) -> Exception:
-    arguments = (None, None, message) if issubclass(kind, tf.errors.OpError) else (message,)
-    try:
-        return blame(kind(*arguments), "raised", worker)
-    except TypeError:  # It takes more than a message, as UnicodeError's subclasses do.
-        return _make_error(kind.__mro__[1], worker, message)
+def _like(
+    types: list[list[str]], context: str, message: str, as_type: type[Exception] | None
+) -> BaseException:
+    """Makes an error of the first of `types` that it can. No module is imported for that."""
+    if as_type:
+        return as_type(f"{context}: {message}")
+    for module, name in types:
+        kind = getattr(sys.modules.get(module), name, None)
+        if isinstance(kind, type) and issubclass(kind, BaseException):
+            original = "" if name == types[0][1] else f"{types[0][1].rpartition('.')[2]}: "
+            before = (None, None) if issubclass(kind, tf.errors.OpError) else ()
+            with contextlib.suppress(Exception):  # It takes other arguments.
+                return kind(*before, f"{context}: {original}{message}")
+    return RuntimeError(f"{context}: {message}")
 
 
 class Task:
@@ -101,12 +103,12 @@ class Task:
                 )
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._share(error)
             raise
         self.check_in(None)
 
-    def _share(self, error: Exception) -> None:
+    def _share(self, error: BaseException) -> None:
         """Tells the other workers, unless a collective or an inner task has told them."""
         if fault_of(error) or vars(error).get("_is_shared"):
             return

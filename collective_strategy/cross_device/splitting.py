@@ -45,7 +45,9 @@ def split_off(group: "Group", ranks: Sequence[int]) -> list[native.Communicator 
     """
     size = group.size
     if not (ranks and len(set(ranks)) == len(ranks) and set(ranks) <= set(range(size))):
-        raise ValueError(f"The ranks {ranks} must be distinct, from 0 to {size - 1}, and not none.")
+        raise ValueError(
+            f"The ranks {ranks} must be distinct, from 0 to {size - 1}, and at least one."
+        )
     return split_by_color(group, lambda rank: 0 if rank in ranks else None)
 
 

@@ -77,24 +77,36 @@ class TurnTakingContext(tf.distribute.ReplicaContext):
         return self._pause((launch, value), launch_all)
 
     def launch_with_gradient(
-        self, launch: Launch[_Input, _Result], value: _Input, group: "Group | None" = None
+        self,
+        launch: Launch[_Input, _Result],
+        value: _Input,
+        group: "Group | None" = None,
+        earlier: Sequence[tf.Tensor] = (),
     ) -> _Result:
         """Like `launch`, but also gives a gradient where that of the ops will not do.
 
         In eager mode the ops run on other threads, out of sight of this one's tapes. And replicas
         in different subgroups have different ops, but must pause equally often.
+
+        Args:
+            earlier: As for a `Recording`.
         """
         group = group or self.group
         is_divided = len({each.group_key for each in group.launchers}) > 1
-        if not ((self._takes_turns_eagerly() or is_divided) and may_need_gradient(value)):
+        needs_recording = self._takes_turns_eagerly() or is_divided
+        if not (needs_recording and may_need_gradient((value, earlier))):
             return self.launch(launch, value, group)
-        recording = Recording(launch)
+        call = Recording(launch, value, earlier)
         if self._takes_turns_eagerly():  # `launch` would stop every tape, this one too.
-            outputs = self._pause((recording, value), functools.partial(launch_each, group))
+            outputs = self._pause((call.forward, None), functools.partial(launch_each, group))
         else:
-            outputs = self.launch(recording, value, group)
+            outputs = self.launch(call.forward, None, group)
         return attach_gradient(
-            value, outputs, lambda dy: self.launch_with_gradient(recording.backward, dy, group)
+            call.sources,
+            outputs,
+            lambda upstream: self.launch_with_gradient(
+                call.backward, upstream, group, call.sources
+            ),
         )
 
     def keep_across_turns(self, key: Hashable, save: Callable[[], _Restore]) -> None:

@@ -39,6 +39,16 @@ def over_leaves(transform: Callable[[list[Value]], list[Value]], structure: Nest
     )
 
 
+def keys_of(structure: Nest) -> str:
+    """Lists the paths of the leaves that are not None, if the nest has a key that is text."""
+    paths = zip(
+        tf.__internal__.nest.yield_flat_paths(structure), tf.nest.flatten(structure), strict=True
+    )
+    present = [path for path, leaf in paths if leaf is not None]
+    has_keys = any(isinstance(step, str) for path in present for step in path)
+    return ", ".join("/".join(map(str, path)) for path in present) if has_keys else ""
+
+
 def on_values(change: Callable[[tf.Tensor], tf.Tensor], value: Value | TensorLike) -> Value:
     """Applies `change` to a tensor, or to the rows of slices."""
     if isinstance(value, tf.IndexedSlices):

@@ -2,20 +2,29 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import tensorflow as tf
 
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.launcher import workers_apart
 from collective_strategy.cross_device.shared_errors import Task
 from collective_strategy.distribute import drift, variables
 
-_LABEL = "`chief_first`, which all workers must enter, and in which they cannot work together"
-_ADVICE = "The workers run that block at different times, so it must hold no collective."
+_LABEL = "`chief_first`"
+_ADVICE = "All workers must run that block to its end."
+_NO_COLLECTIVES = (
+    "This call takes several workers, but they run the block of `chief_first` at different times. "
+    "Move it after the block. Training, distributing a dataset and reading a metric are such calls."
+)
 _entered: contextvars.ContextVar[Group | None] = contextvars.ContextVar("group", default=None)
 
 
 @contextlib.contextmanager
-def chief_first(group: Group) -> Iterator[None]:
+def chief_first(
+    group: Group, after_replacing: Callable[[list[tf.Variable]], None]
+) -> Iterator[None]:
     """Runs the block on `group`'s first worker, and then on the others.
 
     See `CollectiveStrategy.chief_first`.
@@ -27,7 +36,8 @@ def chief_first(group: Group) -> Iterator[None]:
     with setting(_entered, group), variables.making_apart() as made, task.running():
         if not is_chief:
             task.check_in(None)
-        yield
+        with setting(workers_apart, _NO_COLLECTIVES):
+            yield
         if is_chief:
             task.check_in(None)
-    drift.reconcile(group, made, quietly=True)
+    after_replacing(drift.reconcile(group, made, quietly=True))

@@ -97,9 +97,28 @@ def _combine_copies(
     for copy in variable.values:  # TensorFlow does so only for those made outside a tf.function.
         copy.handle._distributed_container = weakref.ref(variable)
     variable.awaits_first_workers_value = strategy.extended.is_alone
+    _drop_from_global_graph(variable)
     if (made := _made_apart.get()) is not None:
         made.append(variable)
     return variable
+
+
+def _drop_from_global_graph(variable: tf.Variable) -> None:
+    """Takes a variable that a tf.function has made out of TensorFlow 1's collections.
+
+    A plain one is not put there, and the global graph would keep the strategy alive for ever.
+    """
+    if tf.executing_eagerly() or not tf.compat.v1.executing_eagerly_outside_functions():
+        return
+    graph = tf.compat.v1.get_default_graph()
+    while isinstance(graph, _tf.FuncGraph):
+        graph = graph.outer_graph
+    for key in (
+        tf.compat.v1.GraphKeys.GLOBAL_VARIABLES,
+        tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES,
+    ):
+        listed = graph.get_collection_ref(key)
+        listed[:] = [each for each in listed if each is not variable]
 
 
 def _initial_values(strategy: GroupStrategy, kwargs: dict[str, object]) -> list[tf.Tensor]:

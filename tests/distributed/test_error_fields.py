@@ -71,6 +71,13 @@ class FieldTest(parameterized.TestCase):
         assert fields(caught) == ("aborted", 1)
 
     @on_each_worker(["2x1"])
+    def test_a_message_that_xla_has_cut(strategy):
+        own = tf.ones(1 + strategy.rank)
+        with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+            run(strategy, "xla", lambda: strategy.group.all_reduce(own, name="語" * 1000))
+        assert fields(caught) == ("mismatch", 1)
+
+    @on_each_worker(["2x1"])
     def test_fields_are_found_behind_the_copy_that_a_keras_layer_raises(strategy):
         layer = keras.layers.Lambda(strategy.group.all_reduce)
         with pytest.raises(tf.errors.InvalidArgumentError) as caught:
@@ -122,6 +129,14 @@ class KerasCallTest(parameterized.TestCase):
         with pytest.raises(tf.errors.InvalidArgumentError, match=wanted) as caught:
             compiled_model(strategy).fit(X, Y, batch_size=2, verbose=0, **given)
         assert fields(caught) == ("mismatch", 1)
+
+    @on_each_worker(["2x1"])
+    def test_another_batch_size_is_named(strategy):
+        wanted = "`batch_size` is 4 on rank 0, but 2 on rank 1"
+        with pytest.raises(tf.errors.OpError, match=wanted) as caught:
+            compiled_model(strategy).fit(X, Y, batch_size=4 - 2 * strategy.rank, verbose=0)
+        strategy.close()
+        assert fields(caught) == ("mismatch" if strategy.rank else "left", 1)
 
     @on_each_worker(["2x1"])
     def test_another_call_is_named(strategy):

@@ -155,6 +155,35 @@ class TensorTest(parameterized.TestCase):
         np.testing.assert_array_equal(results, [[6]] * (2 - strategy.rank))
         assert strategy.gather_objects(strategy.group.rank) == [0, 2]
 
+    @on_each_worker(["1x2", "2x2"], mode=MODES[:2])
+    def test_a_second_derivative(strategy, mode):
+        def step():
+            own = tf.constant(2.0)
+            with tf.GradientTape() as outer:
+                outer.watch(own)
+                with tf.GradientTape() as inner:
+                    inner.watch(own)
+                    product = strategy.group.all_reduce(own, "product")
+                slope = inner.gradient(product, own)
+            return outer.gradient(slope, own)
+
+        count = strategy.group.size  # Each of the losses has a slope in each of the other inputs.
+        check_replicas(strategy, mode, step, lambda _: [count * (count - 1) * 2 ** (count - 2)])
+
+    @on_each_worker(["2x1", "2x2"])
+    def test_values_that_are_easy_to_get_wrong(strategy):
+        group = strategy.group
+        with strategy.scope():
+            count = keras.metrics.Sum()
+        strategy.run(lambda: count.update_state(1.0))
+        assert float(group.all_reduce(count.total)) == group.size
+        assert float(group.all_reduce(count.total.value)) == group.size
+        mean = group.all_reduce(tf.constant(200, tf.uint8), "mean")
+        assert (float(mean), mean.dtype) == (200, tf.float32)
+        for call in (group.all_reduce, group.broadcast):
+            with pytest.raises(tf.errors.InvalidArgumentError, match=r"loss, top5.*acc, loss"):
+                call({"loss": 1.0, "acc" if strategy.rank else "top5": 2.0})
+
     @on_each_worker(["1x2", "2x1"])
     def test_under_xla(strategy):
         @tf.function(jit_compile=True)

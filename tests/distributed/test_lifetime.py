@@ -18,11 +18,14 @@ from tests.support.layouts import on_each_worker, scratch_folder
 X, Y = np.arange(8).reshape(4, 2), np.ones((4, 1))
 
 
-def fit(strategy, table_scope=None, **arguments):
+def fit(strategy, table_scope=None, is_built=False, **arguments):
+    """Unless `is_built`, the first step makes the variables, inside a tf.function."""
     with (table_scope or strategy.scope)():
         embedding = keras.layers.Embedding(8, 2)
     with strategy.scope():
         model = keras.Sequential([embedding, keras.layers.Flatten(), keras.layers.Dense(1)])
+        if is_built:
+            model.build(X.shape)
         model.compile("adam", "mse", metrics=["mae"])
     model.fit(X, Y, verbose=0, **arguments)
     return model
@@ -31,7 +34,7 @@ def fit(strategy, table_scope=None, **arguments):
 def everything_of_keras(strategy):
     folder = strategy.broadcast_object(scratch_folder())
     callbacks = [keras.callbacks.BackupAndRestore(folder), keras.callbacks.EarlyStopping()]
-    model = fit(strategy, validation_data=(X, Y), callbacks=callbacks)
+    model = fit(strategy, is_built=True, validation_data=(X, Y), callbacks=callbacks)
     model.predict(X, verbose=0), model.train_on_batch(X, Y)
 
 
@@ -105,7 +108,9 @@ class LifetimeTest(parameterized.TestCase):
         assert loaded.get_weights()[0].shape == wanted
         np.testing.assert_array_equal(loaded(X), model(X))
 
-    @pytest.mark.slow
+
+@pytest.mark.slow
+class SweepTest(parameterized.TestCase):
     @on_each_worker(["2x1"])
     def test_a_sweep_gains_nothing(outer):
         def trial():

@@ -318,9 +318,17 @@ class OwnJobTest(parameterized.TestCase):
 
     def test_the_stubs_match_the_module(self):
         tree = ast.parse(pathlib.Path(native.__file__).with_name("native.pyi").read_text())
-        classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
+        classes = {
+            node.name: node
+            for node in tree.body
+            if isinstance(node, ast.ClassDef)
+            and "type_check_only" not in map(ast.unparse, node.decorator_list)
+        }
         self.assertCountEqual(classes, [n for n, v in vars(native).items() if isinstance(v, type)])
+        fields = {each.target.id for each in classes["Error"].body}
         for name, node in classes.items():
+            real = getattr(native, name)
             declared = {each.name for each in node.body if isinstance(each, ast.FunctionDef)}
-            public = {each for each in vars(getattr(native, name)) if not each.startswith("_")}
+            declared |= fields if issubclass(real, native.Error) else set()
+            public = {each for each in vars(real) if not each.startswith("_")}
             self.assertEqual({each for each in declared if not each.startswith("_")}, public, name)

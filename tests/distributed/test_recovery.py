@@ -50,6 +50,8 @@ def train(strategy, folder, source="arrays", stop_at=None, stop=None, **backup):
         keras.callbacks.BackupAndRestore(folder, **backup),
         keras.callbacks.LambdaCallback(on_train_batch_end=on_batch),
     ]
+    if source == "unknown_length":  # A list within the list gets every event too.
+        callbacks.append(keras.callbacks.CallbackList([keras.callbacks.Callback()]))
     return fit(model, *data, epochs=3, callbacks=callbacks, **options)
 
 

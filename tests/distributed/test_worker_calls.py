@@ -2,6 +2,7 @@
 
 import threading
 import time
+import urllib.error
 
 import keras
 import numpy as np
@@ -102,11 +103,30 @@ class ChiefFirstTest(parameterized.TestCase):
             assert f"rank {culprit} failed while in `chief_first`: DownloadError" in str(error)
         assert strategy.gather_objects(strategy.rank) == [0, 1, 2]
 
-    @on_each_worker(["2x1"])
+    @on_each_worker(["2x1", "2x2"])
     def test_a_collective_in_it_is_an_error_on_all(strategy):
-        with (
-            pytest.raises(tf.errors.InvalidArgumentError, match="chief_first"),
-            strategy.chief_first(),
-        ):
-            strategy.barrier()
+        part = strategy.group.split(0)
+        total = lambda: strategy.run(lambda: part.all_reduce(1.0))  # noqa: E731
+        for call in [strategy.barrier, part.barrier, lambda: part.all_reduce(1.0), total]:
+            with pytest.raises(RuntimeError, match="Move it after"), strategy.chief_first():
+                call()
         assert strategy.gather_objects(strategy.rank) == [0, 1]
+
+    @on_each_worker(["2x1"])
+    def test_the_same_except_clause_catches_it_everywhere(strategy):
+        for error, caught_as in [
+            (urllib.error.URLError("down"), urllib.error.URLError),
+            (UnicodeDecodeError("ascii", b"x", 0, 1, "down"), UnicodeError),
+            (tf.errors.NotFoundError(None, None, "down"), tf.errors.NotFoundError),
+            (SystemExit("down"), SystemExit),
+        ]:
+            with pytest.raises(caught_as, match="down"), strategy.chief_first():
+                raise error
+        assert strategy.gather_objects(strategy.rank) == [0, 1]
+
+    @on_each_worker(["2x1"])
+    def test_a_layer_that_is_adapted_in_it_computes_with_the_chiefs_values(strategy):
+        with strategy.chief_first(), strategy.scope():
+            layer = keras.layers.Normalization()
+            layer.adapt(np.array([[1.0], [3.0]]) + 10 * strategy.rank)
+        np.testing.assert_allclose(layer(np.array([[4.0]])), [[2]])

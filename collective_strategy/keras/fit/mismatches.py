@@ -9,8 +9,9 @@ import tensorflow as tf
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute.variables import as_model_mismatch
-from collective_strategy.errors import blame, fault_of
+from collective_strategy.errors import Fault, blame, fault_of
 
+_BATCH_SIZES = ("batch_size", "validation_batch_size")
 # The arguments that decide how many steps there are, and of what shape.
 _ARGUMENTS = (
     *("epochs", "initial_epoch", "batch_size", "steps", "steps_per_epoch", "validation_data"),
@@ -37,18 +38,21 @@ def explained(group: Group, name: str, arguments: Mapping[str, object]) -> Itera
     ]
     try:
         yield
-    except (tf.errors.InvalidArgumentError, ValueError) as error:
+    except (tf.errors.OpError, ValueError) as error:
+        # Given rank 0's batch of another size, a worker fails by itself, and the others lose it.
+        is_of_shape = isinstance(error, tf.errors.InvalidArgumentError) and any(
+            theirs.get(each) != first.get(each) for theirs in others for each in _BATCH_SIZES
+        )
         fault = fault_of(error)
-        if not (fault and fault.cause == "mismatch" and differences):
+        if not (differences and (fault.cause in ("mismatch", "left") if fault else is_of_shape)):
             raise
         rank = differences[0][0]
         listed = "; ".join(text for worker, text in differences if worker == rank)
         advice = f"The workers called `{name}` differently: {listed}. Give all the same arguments."
+        fields = fault if fault and fault.cause == "left" else Fault("mismatch", rank)
         if isinstance(error, tf.errors.OpError):
-            raise blame(
-                type(error)(None, None, f"{advice}\n{error.message}"), "mismatch", rank
-            ) from None
-        raise blame(type(error)(f"{advice}\n{error}"), "mismatch", rank) from None
+            raise blame(type(error)(None, None, f"{advice}\n{error.message}"), *fields) from None
+        raise blame(type(error)(f"{advice}\n{error}"), *fields) from None
 
 
 def _shown(value: object) -> str:

@@ -14,6 +14,7 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.distribute import drift
 from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
+from collective_strategy.keras.fit import derived_state
 from collective_strategy.keras.fit.adoption import optimizers_of
 
 _MOST_IN_A_SETTING = 16
@@ -103,13 +104,9 @@ class ModelState:
         All workers must call it.
         """
         chosen = [each for i, each in enumerate(self._variables()) if only is None or i in only]
-        changed = set(map(id, drift.reconcile(self._extended.group, chosen, quietly)))
+        changed = drift.reconcile(self._extended.group, chosen, quietly)
         self.is_doubted &= only is not None
-        for layer in self._model._flatten_layers() if changed else ():
-            # Such a layer computes with tensors that it derives from its variables.
-            derives = isinstance(layer, keras.layers.Normalization)
-            if derives and any(id(each._value) in changed for each in layer.variables):
-                layer.finalize_state()
+        derived_state.refresh(changed, self._model._flatten_layers() if changed else ())
 
     def _variables(self) -> list[tf.Variable]:
         """Returns the variables of the model, its optimizers and its steps, each once."""
