@@ -28,6 +28,7 @@ from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.op_callbacks import add_op_callback
+from tensorflow.python.framework.ops import gradient_registry
 from tensorflow.python.framework.random_seed import _graph_to_seed_dict as op_seeds_by_graph
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
 from tensorflow.python.ops import gen_resource_variable_ops, gen_state_ops, resource_variable_ops
@@ -77,6 +78,7 @@ __all__ = [
     "gen_resource_variable_ops",
     "gen_state_ops",
     "get_func_graph",
+    "gradient_registry",
     "in_save_context",
     "in_xla_context",
     "input_lib",

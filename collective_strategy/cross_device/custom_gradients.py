@@ -4,11 +4,13 @@ That is needed where the ops run on other threads, out of a tape's sight, and wh
 the gradient in its own way.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.ordering import enclosing_graph
 from collective_strategy.cross_device.values import Nested
 
 # From the gradients of the outputs, those of the inputs.
@@ -36,9 +38,9 @@ def attach_gradient(inputs: object, outputs: Nested, gradient: Gradient) -> Nest
     `gradient` takes and returns a tensor for each of the `differentiable_leaves`. An output that
     was not used gets zeros, because every replica must send the same shapes.
     """
-    if not may_need_gradient(inputs):
+    if not (may_need_gradient(inputs) and (targets := differentiable_leaves(outputs))):
         return outputs
-    sources, targets = differentiable_leaves(inputs), differentiable_leaves(outputs)
+    sources = differentiable_leaves(inputs)
 
     def backward(*upstream: tf.Tensor | tf.IndexedSlices | None) -> list[tf.Tensor | None]:
         pairs = zip(targets, upstream, strict=True)
@@ -51,7 +53,21 @@ def attach_gradient(inputs: object, outputs: Nested, gradient: Gradient) -> Nest
         return [tf.identity(each) for each in both[len(sources) :]], backward
 
     linked = link(*sources, *map(tf.stop_gradient, targets))
+    if not tf.executing_eagerly():
+        _leave_gradient_to_graph(linked[0].op)
     by_id = dict(zip(map(id, targets), linked, strict=True))
     return tf.nest.map_structure(
         lambda leaf: by_id.get(id(leaf), leaf), outputs, expand_composites=True
     )
+
+
+def _leave_gradient_to_graph(op: tf.Operation) -> None:
+    """Makes the graph the only owner of the function that `tf.custom_gradient` has registered.
+
+    TensorFlow's registry never forgets one, and it would keep the graph and its group open.
+    """
+    entry = _tf.gradient_registry._registry[tf.compat.as_str(op.get_attr("_gradient_op_type"))]
+    graph = enclosing_graph()
+    graph._collective_gradients = [*getattr(graph, "_collective_gradients", ()), entry["type"]]
+    function = weakref.proxy(entry["type"])
+    entry["type"] = lambda *arguments: function(*arguments)

@@ -28,6 +28,9 @@ def chief_first(
     """Runs the block on `group`'s first worker, and then on the others.
 
     See `CollectiveStrategy.chief_first`.
+
+    Args:
+        after_replacing: Is given the variables of the block that have taken the chief's values.
     """
     if _entered.get() is group:  # The outer block has already put the chief ahead.
         yield

@@ -47,9 +47,11 @@ def own_loop(strategy):
         with tf.GradientTape() as tape:
             loss = half.all_reduce(tf.reduce_sum(strategy.group.all_gather(x * weight)))
         weight.assign_sub(tape.gradient(loss, weight))
+        return loss
 
     for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensors([1.0] * 4)):
         strategy.run(step, (batch,)), strategy.run(tf.function(step), (batch,))
+        tf.function(lambda x: strategy.reduce("SUM", strategy.run(step, (x,)), None))(batch)
 
 
 USES = {
