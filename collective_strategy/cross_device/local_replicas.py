@@ -1,6 +1,7 @@
 """Makes a collective on all of a worker's replicas at once, from outside them."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import threading
 import weakref
@@ -70,7 +71,7 @@ def on_each_replica_with_gradient(
 
 
 class Recording(Generic[_Input, _Result]):
-    """A call that keeps a tape of its own, so that any thread can run it and its backward pass.
+    """A call that keeps its own record, so that any thread can run it and its backward pass.
 
     Args:
         earlier: If the call is itself a backward pass, the `sources` of the forward one.
@@ -86,13 +87,15 @@ class Recording(Generic[_Input, _Result]):
         # A tensor that is given twice must get each of its gradients once.
         self._inputs = tf.nest.map_structure(_alias, inputs, expand_composites=True)
         self.sources = [*differentiable_leaves(self._inputs), *earlier]
-        self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
+        # A graph needs none, and would be in a cycle with it that the collector cannot see.
+        self._tape = tf.GradientTape(persistent=True) if tf.executing_eagerly() else None
         self._targets: list[tf.Tensor] = []
 
     def forward(self, launcher: CollectiveReplicaLauncher, _: None) -> _Result:
         """A launch that makes the call."""
-        with self._tape:
-            self._tape.watch(self.sources)
+        with self._tape or contextlib.nullcontext():
+            if self._tape:
+                self._tape.watch(self.sources)
             outputs = self._launch(launcher, self._inputs)
         self._targets = differentiable_leaves(outputs)
         return outputs
@@ -101,7 +104,9 @@ class Recording(Generic[_Input, _Result]):
         self, _: CollectiveReplicaLauncher, upstream: list[tf.Tensor]
     ) -> list[tf.Tensor | None]:
         """A launch that takes the gradients of the outputs, and returns those of `sources`."""
-        return self._tape.gradient(self._targets, self.sources, upstream)
+        if self._tape:
+            return self._tape.gradient(self._targets, self.sources, upstream)
+        return tf.gradients(self._targets, self.sources, upstream, stop_gradients=self.sources)
 
 
 def _alias(leaf: tf.Tensor) -> tf.Tensor:

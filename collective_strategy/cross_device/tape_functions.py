@@ -39,7 +39,7 @@ def complete(
         return original(attrs, forward_graph, graph)
     graph.inputs += graph.deferred_internal_captures
     # A control edge from a function's call waits only for these.
-    graph.control_outputs += [op for token in tokens for op in token.consumers()]
+    graph.control_outputs += list(dict.fromkeys(op for each in tokens for op in each.consumers()))
     forward, backward = original(attrs, forward_graph, graph)
     call, closures = backward._call_flat, graph.deferred_external_captures
 

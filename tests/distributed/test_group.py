@@ -155,20 +155,24 @@ class TensorTest(parameterized.TestCase):
         np.testing.assert_array_equal(results, [[6]] * (2 - strategy.rank))
         assert strategy.gather_objects(strategy.group.rank) == [0, 2]
 
-    @on_each_worker(["1x2", "2x2"], mode=MODES[:2])
-    def test_a_second_derivative(strategy, mode):
+    @on_each_worker(["1x2", "2x2"], mode=MODES[:2], parts=[1, 2])
+    def test_a_second_derivative(strategy, mode, parts):
+        group = strategy.group.split(lambda rank: rank % parts)
+
         def step():
             own = tf.constant(2.0)
             with tf.GradientTape() as outer:
                 outer.watch(own)
                 with tf.GradientTape() as inner:
                     inner.watch(own)
-                    product = strategy.group.all_reduce(own, "product")
+                    product = group.all_reduce(own, "product") * own
                 slope = inner.gradient(product, own)
             return outer.gradient(slope, own)
 
-        count = strategy.group.size  # Each of the losses has a slope in each of the other inputs.
-        check_replicas(strategy, mode, step, lambda _: [count * (count - 1) * 2 ** (count - 2)])
+        # All inputs are 2, so the losses add up to count * x**(count + 1), of which each replica
+        # gets its share of the second derivative.
+        count = group.size
+        check_replicas(strategy, mode, step, lambda _: [(count + 1) * count * 2 ** (count - 1)])
 
     @on_each_worker(["2x1", "2x2"])
     def test_values_that_are_easy_to_get_wrong(strategy):
@@ -269,6 +273,23 @@ class SubgroupTest(parameterized.TestCase):
         check_inside(strategy, mode, group, parts, ["sum", "gather", "scatter", "all_to_all"])
         places = lambda: [tf.constant(group.rank), tf.constant(group.size)]  # noqa: E731
         check_replicas(strategy, mode, places, lambda r: [r - 1, 2] if r in (1, 2) else [0, 1])
+
+    @on_each_worker(["2x2"], place=["function", "cond"])
+    def test_a_gradient_that_is_built_in_another_graph(strategy, place):
+        half = strategy.group.split(lambda rank: rank % 2)
+
+        def total(x):
+            first, second = strategy.experimental_local_results(half.all_reduce(x * x))
+            return first + 2 * second
+
+        def branch(x):
+            return tf.cond(x > 0, lambda: total(x), lambda: x)
+
+        function, x = tf.function(total if place == "function" else branch), tf.constant(3.0)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = function(x)
+        assert (float(loss), float(tape.gradient(loss, x))) == (54, 36)
 
     @on_each_worker(["2x2"])
     def test_a_subgroup_of_a_subgroup(strategy):
