@@ -154,7 +154,7 @@ class OneHostTest(HostsTestCase):
 import ray, ray.train, sys
 from ray.train.tensorflow import TensorflowTrainer
 def train(config):
-    from tests import fit_script
+    from tests.support import fit_script
     fit_script.main(config["folder"])
 ray.init(num_cpus=3, include_dashboard=False, object_store_memory=80 << 20, _temp_dir="/dev/shm/r")
 TensorflowTrainer(

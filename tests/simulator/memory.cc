@@ -97,6 +97,10 @@ size_t Unregister(void* data) {
   return region.mapped().bytes;
 }
 
-bool HasTensorFlow() { return dlopen("libtensorflow_framework.so.2", RTLD_LAZY | RTLD_NOLOAD); }
+bool HasTensorFlow() {
+  static std::mutex mutex;  // ThreadSanitizer cannot see the loader's own lock.
+  const std::lock_guard lock(mutex);
+  return dlopen("libtensorflow_framework.so.2", RTLD_LAZY | RTLD_NOLOAD);
+}
 
 }  // namespace simulator

@@ -396,15 +396,14 @@ class MissingLibrariesTest(parameterized.TestCase):
         [warning] = self.warnings_of(body)
         self.assertRegex(warning, self.PROBLEM)
 
-    @parameterized.parameters("variable", "tf.config", "devices")
+    # Hiding GPUs that TensorFlow does not see leaves no trace in it, so tf.config cannot say so.
+    @parameterized.parameters("variable", "devices")
     def test_not_if_the_cpu_was_chosen(self, chosen_by):
         def body():
             from collective_strategy import CollectiveStrategy
 
             if chosen_by == "variable":
                 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-            if chosen_by == "tf.config":
-                tf.config.set_visible_devices([], "GPU")
             strategy = CollectiveStrategy(["CPU:0"] if chosen_by == "devices" else None)
             assert strategy.extended.worker_devices[0].endswith("CPU:0")
 
