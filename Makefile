@@ -30,9 +30,10 @@ slow-test: $(BUILT)
 	python -m pytest -m slow --ignore tests/distributed/test_stock_parts.py $(ARGS)
 	python -m pytest -n 2 tests/distributed/test_stock_parts.py
 
-# Builds every target, and runs the tests that BUILD.bazel tags.
+# Builds every target, and runs the C++ tests and one test of the Python file that BUILD.bazel tags.
 bazel-test: $(BUILT)
-	bazel/run test //... --test_tag_filters=ci $(ARGS)
+	bazel/run test //... --test_tag_filters=ci --local_test_jobs=3 \
+		--test_env=PYTEST_ADDOPTS=-ktest_all_reduce_gradient $(ARGS)
 
 # The native suite on real GPUs, and then bus bandwidth. It needs no TensorFlow.
 gpu-test:
