@@ -106,7 +106,10 @@ class Recording(Generic[_Input, _Result]):
         """A launch that takes the gradients of the outputs, and returns those of `sources`."""
         if self._tape:
             return self._tape.gradient(self._targets, self.sources, upstream)
-        return tf.gradients(self._targets, self.sources, upstream, stop_gradients=self.sources)
+        # tf.gradients would colocate each op with its forward one, which GPUs cannot satisfy.
+        return tf.compat.v1.gradients(
+            self._targets, self.sources, upstream, stop_gradients=self.sources
+        )
 
 
 def _alias(leaf: tf.Tensor) -> tf.Tensor:
