@@ -31,6 +31,8 @@ Settings ChooseSettings(const control::Interface& interface) {
       {"TLS", "^sm,self"},   // Ranks that can share memory already do, with a check for space.
       {"TCP_CONN_NB", "y"},  // A blocking connect would outlast every deadline.
       {"KEEPALIVE_INTERVAL", "inf"},  // There are heartbeats, and its own would pass for data.
+      // Flushing an endpoint waits for an answer from the peer, which may have finished the call.
+      {"FLUSH_WORKER_EPS", "n"},
       {"TCP_BRIDGE_ENABLE", "y"},
       {"TCP_TX_SEG_SIZE", "256K"},
       {"TCP_RX_SEG_SIZE", "256K"},

@@ -279,6 +279,22 @@ class OwnJobTest(parameterized.TestCase):
             workers.processes[reader].send_signal(signal.SIGCONT)
             self.assertGreater(workers.collect([leaver])[0], resumed)
 
+    def test_a_sender_whose_socket_fills_needs_no_peer_that_has_returned(self):
+        """UCX moves only while a rank is inside it, and the receiver goes on to another group."""
+
+        def body():
+            [comm] = find_cluster().rendezvous().connect(transport="ucx", timeout=20)
+            other = comm.split(0)
+            for _ in range(5):
+                received = other.exchange(bytes(1 if comm.rank else 200_000))
+                comm.barrier()
+            return list(map(len, received))
+
+        # The whole message is handed over at once, and is several times what the socket holds.
+        narrow = {"UCX_TCP_SNDBUF": "32k", "UCX_RNDV_THRESH": "inf", "UCX_ZCOPY_THRESH": "inf"}
+        with Workers(2, narrow) as workers:
+            self.assertEqual(workers.run(body), [[200_000, 1]] * 2)
+
     def test_a_forked_child_that_exits_leaves_ucx_alone(self):
         def body():
             [comm] = find_cluster().rendezvous().connect(transport="ucx")
