@@ -22,13 +22,13 @@ gpu-demo: $(BUILT)
 	python -m tests.simulator collective-strategy run -n 2 examples/digits.py
 
 # A file's tests stay in one process, so that they share their workers.
-test: $(BUILT)
-	python -m pytest -m 'not slow' -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+PYTEST := python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-# The sweep of Keras's parts keeps only one core busy, so two processes share it.
+test: $(BUILT)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
 slow-test: $(BUILT)
-	python -m pytest -m slow --ignore tests/distributed/test_stock_parts.py $(ARGS)
-	python -m pytest -n 2 tests/distributed/test_stock_parts.py
+	$(PYTEST) -m slow $(ARGS)
 
 # Builds every target, and runs the C++ tests and one test of the Python file that BUILD.bazel tags.
 bazel-test: $(BUILT)
