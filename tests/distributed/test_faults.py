@@ -163,6 +163,7 @@ class FaultTest(parameterized.TestCase):
             self.assertIn(f"rank 2 has waited {seconds} s for rank 1. {places}", workers.output())
 
     @combinations(transport=TRANSPORTS, slow=[0, 1])
+    @pytest.mark.slow
     def test_holding_the_gil_is_no_fault(self, transport, slow):
         def body():
             if strategy().rank == slow:
@@ -172,6 +173,7 @@ class FaultTest(parameterized.TestCase):
         self.assertEqual(self.start(transport, HEARTBEAT_TIMEOUT=1).run(body), [3] * 3)
 
     @combinations(transport=TRANSPORTS)
+    @pytest.mark.slow
     def test_suspending_the_whole_job_is_no_fault(self, transport):
         workers = self.start(transport, HEARTBEAT_TIMEOUT=HEARTBEAT)
         workers.start(lambda: float(summing()()), ranks=[0, 1])

@@ -112,7 +112,8 @@ def shard(rank, size, rows=24):
     return X[:rows][rank::size], Y[:rows][rank::size]
 
 
-class OptimizerTest(parameterized.TestCase):
+@pytest.mark.slow
+class EveryOptionTest(parameterized.TestCase):
     # tf_keras's optimizers compile their updates on GPUs, which simulated ones cannot run.
     @on_ranks(family=["keras", "tf_keras", "legacy", "v1"], on_gpus=False)
     def test_every_option(rank, size, family):
@@ -141,6 +142,8 @@ class OptimizerTest(parameterized.TestCase):
         close(halved, descend(rank, everyone), 1e-2)
         assert np.abs(halved[1] - descend(rank, everyone)[1]).max() > 1e-6
 
+
+class OptimizerTest(parameterized.TestCase):
     @on_ranks([2])
     def test_bad_options(rank, size):
         for options, message in [

@@ -216,6 +216,7 @@ class BehaviourTest(parameterized.TestCase):
 
 
 class HookTest(parameterized.TestCase):
+    @pytest.mark.slow
     def test_hooks_come_with_a_strategy_and_leave_other_models_alone(self):
         code = """
 import keras, numpy as np, tensorflow as tf

@@ -98,6 +98,7 @@ class FilesTest(parameterized.TestCase):
         self.assertEqual(layouts.run("1x2", body), [True])
         self.assertEqual(os.listdir(self.folder), [path.name])
 
+    @pytest.mark.slow
     def test_saved_and_exported_models_open_without_the_package(self):
         folder = self.folder
 

@@ -75,10 +75,12 @@ def compiled_fit(strategy, sparse):
 
 
 class XlaTest(parameterized.TestCase):
-    @parameterized.parameters(
-        ("2x1", False), ("3x1", False), ("2x2", False), ("3x1", True), ("1x2", True)
-    )
-    def test_a_compiled_keras_step_matches_one_device(self, layout, sparse):
+    def test_a_compiled_keras_step_matches_one_device(self):
+        assert_matches_one_device("2x1", compiled_fit, False)
+
+    @parameterized.parameters(("3x1", False), ("2x2", False), ("3x1", True), ("1x2", True))
+    @pytest.mark.slow
+    def test_so_it_does_on_other_layouts_and_with_sparse_gradients(self, layout, sparse):
         assert_matches_one_device(layout, compiled_fit, sparse)
 
     @on_each_worker(["3x1"])

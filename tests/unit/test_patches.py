@@ -7,12 +7,15 @@ import warnings
 from unittest import mock
 
 import keras
+import pytest
+import tensorflow as tf
 from absl.testing import parameterized
 
-from collective_strategy import ParityWarning
+from collective_strategy import CollectiveStrategy, ParityWarning
 from collective_strategy.compat import patching
 from collective_strategy.compat.patches import PATCHES, Occasion
-from tests.support.processes import ROOT, run
+from tests.support import layouts
+from tests.support.processes import ROOT, Workers, run
 
 # Compares every function of TensorFlow's and Keras's modules and classes before and after.
 CHANGES = """
@@ -47,20 +50,17 @@ del os.environ["TF_CONFIG"]
 with collective_strategy.CollectiveStrategy().embedding_scope():
     assert len(changed()) > 50 and all(map(is_patched, changed()))
 """
-# Only our kernel checks all indices before it changes a row.
-WHOSE_SCATTER = """
-import sys, tensorflow as tf
-from collective_strategy import CollectiveStrategy
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
-CollectiveStrategy(sys.argv[1:])
-table = tf.Variable(tf.zeros([4]))
-try:
-    table.scatter_add(tf.IndexedSlices(tf.ones([2]), [0, 9]))
-except tf.errors.InvalidArgumentError:
-    print("theirs" if table[0] else "ours")
-"""
 ALL = [patch for patches in PATCHES.values() for patch in patches]
+
+
+def whose_scatter(devices):
+    """Only our kernel checks all indices before it changes a row."""
+    layouts.make_cpus()
+    CollectiveStrategy(devices)
+    table = tf.Variable(tf.zeros([4]))
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        table.scatter_add(tf.IndexedSlices(tf.ones([2]), [0, 9]))
+    return "theirs" if table[0] else "ours"
 
 
 class RegistryTest(parameterized.TestCase):
@@ -130,6 +130,5 @@ class RegistryTest(parameterized.TestCase):
         (["CPU:0", "CPU:1"], "0", "theirs"),
     )
     def test_scatters_are_replaced_only_where_copies_could_drift(self, devices, setting, whose):
-        env = {"COLLECTIVE_ORDER_SCATTERS": setting}
-        result = run(sys.executable, "-c", WHOSE_SCATTER, *devices, env=env)
-        self.assertEqual(result.stdout, f"{whose}\n", result.stderr[-3000:])
+        with Workers(1, {"COLLECTIVE_ORDER_SCATTERS": setting}, forked=True) as worker:
+            self.assertEqual(worker.run(whose_scatter, devices), [whose])
