@@ -1,6 +1,8 @@
 # Every target sets up what it needs in .venv.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# The tests start hundreds of processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE := $(shell find native -type f)
 CXX_FILES := $(shell find native tests benchmarks -name '*.cc' -o -name '*.h')

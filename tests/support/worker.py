@@ -8,4 +8,7 @@ class Fatal(Exception):
 
 
 def main(descriptor, forking):
+    if forking:
+        import pytest  # noqa: F401  (Once here, and not in every worker.)
+
     _serving.main(descriptor, forking, fatal=(Fatal,))
