@@ -18,6 +18,10 @@ SANITIZERS = {
     "test_passes_under_thread_sanitizer": "thread",
     "test_passes_under_address_sanitizer": "address,undefined",
 }
+# When glibc's cache of thread stacks overflows, one thread frees the thread-local variables of
+# another that has ended. ThreadSanitizer cannot see the lock which orders the two, and calls it a
+# race. A cache of this size never overflows.
+ENDLESS_STACK_CACHE = f"glibc.pthread.stack_cache_size={1 << 40}"
 _builder = concurrent.futures.ThreadPoolExecutor(1)
 
 
@@ -35,6 +39,8 @@ def run_native(sanitizer, pattern="*", shard=0, shards=1, **settings):
     env = simulator.environment(folder / "simulator", GPUS=4, **settings)
     env["CUDA_VISIBLE_DEVICES"] = "0,1,2,3"
     env["COLLECTIVE_UCX_LIBRARY"] = f"{libucx.__path__[0]}/lib/libucp.so.0"
+    if sanitizer == "thread":
+        env["GLIBC_TUNABLES"] = ENDLESS_STACK_CACHE
     env.update(GTEST_FILTER=pattern, GTEST_SHARD_INDEX=str(shard), GTEST_TOTAL_SHARDS=str(shards))
     return run(*prefix, folder / "native/native_tests", env=env, timeout=600)
 
