@@ -8,7 +8,6 @@
 
 #include "native/core/bytes.h"
 #include "native/core/digest.h"
-#include "native/core/process.h"
 
 namespace collective {
 namespace {
@@ -104,7 +103,6 @@ void CallQueue::Close() {
 }
 
 void CallQueue::Serve() {
-  on_own_thread = true;
   while (std::optional<Task> task = AwaitNext()) {
     if (Attempt(*task, false)) continue;
     const bool has_plan = !plan_.empty();

@@ -32,9 +32,6 @@ inline void Warn(const std::string& message) {
   std::fputs(("collective_strategy: warning: " + ValidUtf8(message) + "\n").c_str(), stderr);
 }
 
-// Whether this library started the current thread, and so need not restore its settings.
-inline thread_local bool on_own_thread = false;
-
 // A worker that fails because a peer left may exit before that peer has. This tells the launcher
 // not to take it for the cause.
 inline void MarkAsVictim() {

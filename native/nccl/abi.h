@@ -90,8 +90,10 @@ enum Direction { kHostToDevice = 1, kDeviceToHost = 2, kDeviceToDevice = 3 };
   F(cudaMemcpyAsync, int(void*, const void*, size_t, Direction, Stream))                           \
   F(cudaMemcpy2DAsync, int(void*, size_t, const void*, size_t, size_t, size_t, Direction, Stream))
 
-#define COLLECTIVE_DRIVER_FUNCTIONS(F)        \
-  F(cuGetErrorString, int(int, const char**)) \
+#define COLLECTIVE_DRIVER_FUNCTIONS(F)                     \
+  F(cuGetErrorString, int(int, const char**))              \
+  F(cuDeviceGet, int(int*, int))                           \
+  F(cuDevicePrimaryCtxGetState, int(int, unsigned*, int*)) \
   F(cuMemGetInfo_v2, int(size_t*, size_t*))
 
 #define COLLECTIVE_COMPILER_FUNCTIONS(F)                                                   \

@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "native/core/error.h"
-#include "native/core/process.h"
 #include "native/core/wait.h"
 #include "native/nccl/memory.h"
 
@@ -26,6 +25,16 @@ Owned Own(int gpu, void* resource, int (*release)(void*)) {
       // The runtime may already have been unloaded, at the end of the process.
     }
   });
+}
+
+// Whether this process already uses the GPU. Asking makes no context.
+bool HasContext(int gpu) {
+  int device, active;
+  unsigned flags;
+  CheckDriver(Driver().cuDeviceGet(&device, gpu), "cuDeviceGet");
+  CheckDriver(Driver().cuDevicePrimaryCtxGetState(device, &flags, &active),
+              "cuDevicePrimaryCtxGetState");
+  return active;
 }
 
 }  // namespace
@@ -62,9 +71,8 @@ std::string BusId(int gpu) {
 
 OnGpu::OnGpu(int gpu) {
   COLLECTIVE_CUDA(cudaGetDevice, &previous_);
-  // A new thread reports GPU 0, and going back there would take memory on it for a context.
-  switched_ = previous_ != gpu && !on_own_thread;
   COLLECTIVE_CUDA(cudaSetDevice, gpu);  // Also gives a new thread its context.
+  switched_ = previous_ != gpu && HasContext(previous_);
 }
 
 OnGpu::~OnGpu() {

@@ -21,7 +21,9 @@ std::optional<int> ParseGpu(const std::string& device);
 // Returns the GPU's PCI address. Throws if there is no such GPU.
 std::string BusId(int gpu);
 
-// Makes a GPU this thread's current one for a while.
+// Makes a GPU this thread's current one for a while. The thread goes back only to a GPU that the
+// process already uses: one that never chose reports GPU 0, which may be another worker's, and
+// selecting that would take memory on it for a context.
 class OnGpu {
  public:
   explicit OnGpu(int gpu);

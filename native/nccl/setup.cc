@@ -3,7 +3,6 @@
 #include <future>
 
 #include "native/core/half.h"
-#include "native/core/process.h"
 #include "native/nccl/memory.h"
 #include "native/nccl/nccl_transport.h"
 
@@ -32,9 +31,8 @@ Config Configure(const std::vector<Group>& ranks, const std::vector<int>& gpus,
                  const Bootstrap& bootstrap) {
   int64_t least_free = INT64_MAX;
   RunTogether(bootstrap, ranks[0].own(), [&] {
-    // A thread of its own, so that the caller's current GPU gets no context by accident.
+    // A thread of its own, so that the caller's current GPU stays as it is.
     std::async(std::launch::async, [&] {
-      on_own_thread = true;
       for (int gpu : gpus) least_free = std::min(least_free, FreeBytes(gpu));
     }).get();
   });
@@ -61,7 +59,6 @@ std::vector<std::unique_ptr<Transport>> NcclTransport::Connect(
 
   // A thread for each GPU, since set-up returns only when all ranks are in it.
   const auto start = [&](size_t i) -> std::unique_ptr<Transport> {
-    on_own_thread = true;
     try {
       std::unique_ptr<NcclTransport> transport(
           new NcclTransport(gpus[i], ranks[i], hosts[i], id, config, Wait(wait.seconds())));

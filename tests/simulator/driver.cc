@@ -119,8 +119,8 @@ CUresult cuDeviceCanAccessPeer(int* can, CUdevice a, CUdevice b) { return Give(c
 
 // Contexts
 
-CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
-  return Give(flags, 0), Give(active, 0);
+CUresult cuDevicePrimaryCtxGetState(CUdevice gpu, unsigned* flags, int* active) {
+  return Give(flags, 0), Give(active, HasContext(gpu));
 }
 CUresult cuDevicePrimaryCtxSetFlags(CUdevice, unsigned) { return CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice gpu) {

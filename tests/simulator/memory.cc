@@ -27,6 +27,8 @@ struct Ledger {
 
 Ledger& ledger = *new Ledger;
 
+std::atomic<uint64_t> used_gpus;  // A bit for each CUDA ordinal.
+
 }  // namespace
 
 const std::vector<int>& VisibleGpus() {
@@ -48,10 +50,11 @@ int& CurrentGpu() {
 }
 
 void UseGpu(int gpu) {
-  static std::atomic<uint64_t> used;
-  if (!(used.fetch_or(uint64_t{1} << gpu) >> gpu & 1))
+  if (!(used_gpus.fetch_or(uint64_t{1} << gpu) >> gpu & 1))
     Note("context " + std::to_string(VisibleGpus()[gpu]));
 }
+
+bool HasContext(int gpu) { return used_gpus >> gpu & 1; }
 
 size_t TotalBytes() { return static_cast<size_t>(Setting("MEGABYTES", 16 << 10)) << 20; }
 

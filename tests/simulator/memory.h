@@ -13,6 +13,7 @@ const std::vector<int>& VisibleGpus();
 int& CurrentGpu();
 // Notes the context that the first use of a GPU makes.
 void UseGpu(int gpu);
+bool HasContext(int gpu);
 
 // What this process alone has left of a GPU's memory: other processes are not counted.
 size_t TotalBytes();

@@ -3,6 +3,8 @@
 The package's TensorFlow part reads the launcher's variables on import, so the bodies import it.
 """
 
+import concurrent.futures
+import ctypes
 import json
 import logging.handlers
 import os
@@ -11,10 +13,12 @@ import sys
 import types
 from unittest import mock
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from absl.testing import parameterized
 
+from collective_strategy import native
 from collective_strategy.cluster import host_gpus
 from tests import simulator
 from tests.support import gpus
@@ -87,6 +91,34 @@ class StartUpTest(parameterized.TestCase):
     def assert_too_late(self, job, remedy):
         for rank, [warning] in enumerate(job.warnings):
             self.assertRegex(warning, f"takes memory on GPU:{1 - rank}, where other .*{remedy}")
+
+
+class OtherThreadsTest(StartUpTest):
+    """Any thread, such as one of TensorFlow's, may make a call or drop the last reference."""
+
+    @parameterized.parameters("allocate", "read", "free")
+    def test_a_new_thread_takes_no_memory_on_gpu_0(self, action):
+        def body(rank):
+            arrays = [native.DeviceArray(np.ones(3), rank)]
+            actions = {
+                "allocate": lambda: native.DeviceArray(np.ones(3), rank),
+                "read": lambda: arrays[0].numpy(),
+                "free": arrays.clear,
+            }
+            with concurrent.futures.ThreadPoolExecutor(1) as thread:
+                thread.submit(actions[action]).result()
+
+        self.assert_clean(launch(body), None, [[0], [1]])
+
+    def test_a_thread_keeps_the_gpu_that_it_chose(self):
+        def body(rank):
+            cuda, current = ctypes.CDLL("libcudart.so.12"), ctypes.c_int()
+            cuda.cudaSetDevice(2)
+            native.DeviceArray(np.ones(3), rank)
+            cuda.cudaGetDevice(ctypes.byref(current))
+            return current.value
+
+        self.assert_clean(launch(body, count=3), 2, [[0, 2], [1, 2]])
 
 
 class StrategyTest(StartUpTest):
