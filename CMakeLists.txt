@@ -11,7 +11,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
-# Most of a file's time goes to its headers, so files are compiled together. Bazel takes each alone.
+# Most of a file's time goes to its headers, so files are compiled together.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 # Fused multiply-adds would make results depend on the instruction set.
