@@ -9,6 +9,7 @@
 #include "native/core/bytes.h"
 #include "native/core/call_watch.h"
 #include "native/core/float_mode.h"
+#include "native/core/pack.h"
 #include "native/core/process.h"
 #include "native/core/site.h"
 #include "native/core/timeline.h"
@@ -53,6 +54,14 @@ Call TensorCall(Operation operation, DType dtype, Operand tensor, const CallOpti
   call.dtype = dtype;
   call.operands.push_back(std::move(tensor));
   return call;
+}
+
+// Returns every rank's `call.splits`.
+std::vector<Sizes> GatherSplits(Channel& channel, const Call& call, const Wait& wait) {
+  std::vector<Sizes> all;
+  for (const std::string& bytes : channel.Gather(Writer().Put(call.splits).bytes(), wait))
+    all.push_back(Reader(bytes).GetVector<int64_t>());
+  return all;
 }
 
 // Every call asks, and getpid is a system call.
@@ -252,12 +261,8 @@ Sizes Communicator::AllToAll(DType dtype, Operand tensor, Sizes splits, const Al
   call.splits = std::move(splits);
   Sizes received;
   Run(call, [&](const Headers&, const Wait& wait) {
-    std::vector<Sizes> all_splits;
-    for (const auto& bytes :
-         transport_->channel().Gather(Writer().Put(call.splits).bytes(), wait)) {
-      all_splits.push_back(Reader(bytes).GetVector<int64_t>());
-      received.push_back(all_splits.back().at(rank()));
-    }
+    const std::vector<Sizes> all_splits = GatherSplits(transport_->channel(), call, wait);
+    received = Column(all_splits, rank());
     AllocateOutput(call, Sum(received), allocate);
     transport_->AllToAll(call, all_splits, wait);
   });
@@ -293,6 +298,30 @@ std::vector<std::string> Communicator::Exchange(const std::string& bytes,
   Run(call,
       [&](const Headers&, const Wait& wait) { all = transport_->channel().Gather(bytes, wait); });
   return all;
+}
+
+std::vector<std::string> Communicator::Trade(const std::vector<std::string_view>& messages,
+                                             const CallOptions& options) {
+  Sizes lengths;
+  for (const std::string_view message : messages) lengths.push_back(message.size());
+  std::string sent;
+  sent.reserve(Sum(lengths));
+  for (const std::string_view message : messages) sent += message;
+
+  const Operand bytes{sent.data(), nullptr, {Sum(lengths)}};
+  Call call = TensorCall(Operation::kTrade, DType::kUInt8, bytes, options);
+  call.splits = std::move(lengths);
+  std::vector<std::string> received;
+  Run(call, [&](const Headers&, const Wait& wait) {
+    const std::vector<Sizes> splits = GatherSplits(transport_->channel(), call, wait);
+    const Sizes incoming = Column(splits, rank());
+    const std::unique_ptr<char[]> output(new char[Sum(incoming)]);
+    call.operands[0].output = output.get();
+    transport_->on_host().AllToAll(call, splits, wait);
+    for (const Span span : LayOut(incoming, 1))
+      received.emplace_back(output.get() + span.begin, span.length);
+  });
+  return received;
 }
 
 std::unique_ptr<Communicator> Communicator::Split(int color, int key, const CallOptions& options) {

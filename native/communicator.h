@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "native/core/transport.h"
@@ -67,6 +68,11 @@ class Communicator {
 
   // Returns every rank's bytes. They are in host memory on every transport.
   std::vector<std::string> Exchange(const std::string& bytes, const CallOptions& options = {});
+
+  // Sends `messages[r]` to rank r, and returns what each rank sent to this one. As in Exchange, the
+  // bytes are in host memory on every transport.
+  std::vector<std::string> Trade(const std::vector<std::string_view>& messages,
+                                 const CallOptions& options = {});
 
   // Groups the ranks by `color`, ordered by `key`. A rank with a negative color gets null.
   std::unique_ptr<Communicator> Split(int color, int key, const CallOptions& options = {});

@@ -90,7 +90,9 @@ class Reader {
     return worker < 0 ? std::nullopt : std::optional(worker);
   }
 
- private:
+  bool AtEnd() const { return rest_.empty(); }
+
+  // Reads `count` bytes without copying them.
   std::string_view Take(uint64_t count) {
     if (count > rest_.size()) Fail(ErrorKind::kSystem, "a peer sent a malformed message");
     const std::string_view taken = rest_.substr(0, count);
@@ -98,6 +100,7 @@ class Reader {
     return taken;
   }
 
+ private:
   std::string_view rest_;
 };
 

@@ -19,8 +19,8 @@ bool SplitsRows(const Call& call) {
 
 // The axis along which ranks may differ, or -1.
 int FreeAxis(const Call& call) {
-  const bool uneven =
-      call.operation == Operation::kAllGather || call.operation == Operation::kAllToAll;
+  const bool uneven = call.operation == Operation::kAllGather ||
+                      call.operation == Operation::kAllToAll || call.operation == Operation::kTrade;
   return uneven ? call.axis : -1;
 }
 
@@ -52,6 +52,10 @@ std::string FindProblem(Call& call, int group_size) {
   if (call.root < 0 || call.root >= group_size) {
     return Concat("root ", call.root, " is not one of the ", group_size, " replicas");
   }
+  if (call.operation == Operation::kTrade && static_cast<int>(call.splits.size()) != group_size) {
+    return Concat("there must be one message for each of the ", group_size, " replicas, not ",
+                  call.splits.size());
+  }
   if (call.operation != Operation::kAllGather && !SplitsRows(call)) return "";
 
   const Shape& shape = call.operands[0].shape;
@@ -68,9 +72,9 @@ std::string FindProblem(Call& call, int group_size) {
 }  // namespace
 
 const char* NameOf(Operation operation) {
-  constexpr const char* kNames[] = {"all_reduce",     "all_gather", "all_to_all",
-                                    "reduce_scatter", "broadcast",  "barrier",
-                                    "exchange",       "split",      "join"};
+  constexpr const char* kNames[] = {"all_reduce", "all_gather", "all_to_all", "reduce_scatter",
+                                    "broadcast",  "barrier",    "exchange",   "trade",
+                                    "split",      "join"};
   return kNames[static_cast<int>(operation)];
 }
 

@@ -17,6 +17,7 @@ enum class Operation {
   kBroadcast,
   kBarrier,
   kExchange,
+  kTrade,
   kSplit,
   kJoin,
 };

@@ -39,6 +39,8 @@ class Transport {
 
   virtual const char* name() const = 0;
   virtual Channel& channel() = 0;
+  // The transport between the same ranks that takes host memory.
+  virtual Transport& on_host() { return *this; }
 
   // The tensors' GPU, an event after the work on a stream, and whether the GPU also serves another
   // group. Host transports keep the defaults. Any thread may call them.

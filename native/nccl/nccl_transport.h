@@ -22,6 +22,7 @@ class NcclTransport final : public Transport {
 
   const char* name() const override { return "nccl"; }
   Channel& channel() override { return host_->channel(); }
+  Transport& on_host() override { return *host_; }
   std::optional<int> gpu() const override { return engine_.gpu(); }
   std::shared_ptr<void> MarkStream(void* stream) const override;
   std::shared_ptr<void> Zeros(size_t bytes) const override;

@@ -264,6 +264,17 @@ RANK_TEST(Conformance, ExchangesBytes, 1, 2, 3, 4) {
   for (int r = 0; r < self.size; ++r) EXPECT_EQ(all.at(r), message(r));
 }
 
+RANK_TEST(Conformance, TradesBytes, 1, 2, 3, 4) {
+  const auto message = [](int from, int to) {
+    return std::string((from + 2 * to) % 3 * 700001, 'a' + 4 * from + to);
+  };
+  std::vector<std::string> sent;
+  for (int r = 0; r < self.size; ++r) sent.push_back(message(self.rank, r));
+  const auto received = self.comm->Trade({sent.begin(), sent.end()});
+  for (int r = 0; r < self.size; ++r) EXPECT_TRUE(received.at(r) == message(r, self.rank));
+  EXPECT_ERROR(self.comm->Trade({}), kInvalid, "one message for each");
+}
+
 RANK_TEST(Conformance, SplitsByColorAndKey, 2, 3, 4) {
   // Rank 2 stays out; the others pair up by parity, in reverse order.
   const auto part = self.comm->Split(self.rank == 2 ? -1 : self.rank % 2, -self.rank);
