@@ -176,7 +176,6 @@ class StepTest(parameterized.TestCase):
             rows = tf.random.stateless_normal(shape, [strategy.rank, 1], dtype=x.dtype)
             return [own, x + gamma, x + rows, x + tf.cast(shared, x.dtype)]
 
-        tf.random.set_seed(None)
         function = PartitionedFunction(strategy, step, False)
         *by_row, shared = first = function(batch_of(strategy, np.zeros((8, 2))))
         assert [len(np.unique(each)) for each in (*by_row, shared)] == [16, 16, 16, 1]

@@ -8,6 +8,7 @@ import tempfile
 
 import numpy as np
 
+from collective_strategy import logs
 from collective_strategy.testing._combinations import named_product
 from collective_strategy.testing._layouts import Layout, split_cpu
 from tests.support import gpus
@@ -80,7 +81,21 @@ def make_cpus():
 
 def _in_worker(layout, body, args):
     make_cpus()
+    _forget_earlier_tests()
     return body(layout.make_strategy(), *args)
+
+
+def _forget_earlier_tests():
+    """Drops the seeds, Keras settings and messages that other tests have left in this worker.
+
+    Which tests those were varies from one run to the next.
+    """
+    import keras
+    import tensorflow as tf
+
+    keras.backend.clear_session(free_memory=False)
+    tf.random.set_seed(None)
+    logs.warn_once.cache_clear()
 
 
 def scratch_folder():
