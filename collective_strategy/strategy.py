@@ -114,6 +114,15 @@ class CollectiveStrategy(GroupStrategy):
         """
         return embedding.embedding_scope(self)
 
+    def own_data(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a context in which each worker's input is its own, and not a copy of rank 0's.
+
+        It covers arrays, generators and datasets. `fit` and `evaluate` use the rows of all workers,
+        in global batches of the given size. `predict` returns the answers for this worker's rows.
+        All workers must enter it.
+        """
+        return self.extended.own_data()
+
     def set_seed(self, seed: int | None = None) -> int:
         """Seeds Python, NumPy, TensorFlow and Keras alike on all workers, which must all call it.
 

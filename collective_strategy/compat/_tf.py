@@ -6,11 +6,14 @@ from collective_strategy._build import require_tensorflow
 
 require_tensorflow(tf.__version__)  # Before any of its private modules is touched.
 
+from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.autograph.core import config as autograph_config
+from tensorflow.python.autograph.operators.py_builtins import enumerate_registry
 from tensorflow.python.checkpoint.functional_saver import MultiDeviceSaver
 from tensorflow.python.client import device_lib
 from tensorflow.python.client.session import BaseSession
 from tensorflow.python.data.experimental.ops.distribute import _AutoShardDataset as AutoShardDataset
+from tensorflow.python.data.util import structure
 from tensorflow.python.distribute import (
     cross_device_ops,
     device_util,
@@ -24,10 +27,11 @@ from tensorflow.python.distribute import (
 from tensorflow.python.distribute.collective_util import Options
 from tensorflow.python.distribute.v1 import input_lib as input_lib_v1
 from tensorflow.python.eager import context, record
+from tensorflow.python.eager.execute import execute
 from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.func_graph import FuncGraph
-from tensorflow.python.framework.op_callbacks import add_op_callback
+from tensorflow.python.framework.op_callbacks import add_op_callback, remove_op_callback
 from tensorflow.python.framework.ops import gradient_registry
 from tensorflow.python.framework.random_seed import _graph_to_seed_dict as op_seeds_by_graph
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
@@ -55,6 +59,7 @@ __all__ = [
     "CheckpointInitialValue",
     "CondGradientGraph",
     "FuncGraph",
+    "FunctionDef",
     "MultiDeviceSaver",
     "ObjectIdentityDictionary",
     "OpDispatcher",
@@ -75,6 +80,8 @@ __all__ = [
     "device_util",
     "distribute_lib",
     "distribute_utils",
+    "enumerate_registry",
+    "execute",
     "gen_resource_variable_ops",
     "gen_state_ops",
     "get_func_graph",
@@ -88,7 +95,9 @@ __all__ = [
     "op_seeds_by_graph",
     "record",
     "register_dispatchable_type",
+    "remove_op_callback",
     "resource_variable_ops",
+    "structure",
     "try_evaluate_constant",
     "values",
     "values_util",

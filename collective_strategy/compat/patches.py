@@ -152,7 +152,7 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
         _patch(_TRAINER, "make_predict_function(self, force)",
                "keras.fit.steps:make_predict_function"),
         _patch(f"{_BACKEND}.trainer:TFEpochIterator", "__init__(self, distribute_strategy, ...)",
-               "keras.fit.trainer:agree_on_epoch_length"),
+               "keras.fit.epochs:agree_on_epoch_length"),
         # Optimizers
         _patch("keras.src.optimizers.base_optimizer:BaseOptimizer",
                "__init__(self, learning_rate, ...)", "keras.fit.differences:note_learning_rate"),

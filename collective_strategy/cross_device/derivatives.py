@@ -122,4 +122,5 @@ def _broadcast(launcher: Launcher, op: tf.Operation, upstream: tf.Tensor) -> lis
 
 
 tf.no_gradient("CollectiveStrategyExchange")
+tf.no_gradient("CollectiveStrategyTrade")
 tf.no_gradient("CollectiveStrategyTurn")

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 
-_INPUTS = ("token", "lane", "path", "tensor", "tensors", "splits", "problem", "message")
+_INPUTS = ("token", "lane", "path", "tensor", "tensors", "splits", "problem", "message", "sent")
 Op = Callable[..., Sequence[tf.types.experimental.TensorLike]]  # One of `raw_ops`.
 
 

@@ -210,6 +210,10 @@ class CollectiveReplicaLauncher:
         """Returns every replica's string. It stays in host memory on any transport."""
         return self._launch(raw_ops.collective_strategy_exchange, label, timeout, message=message)
 
+    def trade(self, messages: tf.Tensor, label: str = "") -> tf.Tensor:
+        """Sends `messages[r]` to replica r, in host memory. Returns the string from each."""
+        return self._launch(raw_ops.collective_strategy_trade, label, 0, sent=messages)
+
     def join(self) -> tf.Tensor:
         """Adds zeros to the others' calls until all have joined. Returns the last to do so."""
         return self._launch(raw_ops.collective_strategy_join, "", 0)

@@ -28,6 +28,17 @@ def exchange(group: "Group", message: tf.Tensor, label: str) -> tf.Tensor:
     return on_each_replica(group, lambda each, own: each.exchange(own, label), messages)[0]
 
 
+def trade(group: "Group", messages: tf.Tensor, label: str) -> tf.Tensor:
+    """Sends each worker its string of `messages`, and returns the one from each worker."""
+    workers = group.launchers[0].workers
+    firsts = [workers.index(each) for each in group.workers]
+    nothing = tf.fill([group.size], "")
+    own = tf.tensor_scatter_nd_update(nothing, [[each] for each in firsts], messages)
+    given = [own] + [nothing] * (len(group.launchers) - 1)
+    received = on_each_replica(group, lambda each, sent: each.trade(sent, label), given)[0]
+    return tf.gather(received, firsts)
+
+
 def from_each_worker(group: "Group", value: _Json, label: str) -> list[_Json]:
     """Returns every worker's value. It travels as JSON, so a tuple comes back as a list."""
     return list(map(json.loads, exchange_now(group, json.dumps(value).encode(), label)))

@@ -28,6 +28,7 @@ _Result = TypeVar("_Result")
 
 class _ThreadState(threading.local):
     is_alone = False
+    has_own_data = False
 
 
 # The v1 class is tf.distribute.StrategyExtended plus methods that TensorFlow itself still calls.
@@ -90,6 +91,20 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
             yield
         finally:
             self._thread.is_alone = previous
+
+    @property
+    def has_own_data(self) -> bool:
+        """Whether this thread is inside `own_data`."""
+        return self._thread.has_own_data
+
+    @contextlib.contextmanager
+    def own_data(self) -> Iterator[None]:
+        """Has the input that this thread distributes count as this worker's own."""
+        previous, self._thread.has_own_data = self.has_own_data, True
+        try:
+            yield
+        finally:
+            self._thread.has_own_data = previous
 
     def call_on_first_replica(self, fn: Callable[[], _Result]) -> _Result:
         """Calls `fn` in the first replica's context, for a thread that is `alone`.

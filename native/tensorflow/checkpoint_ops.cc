@@ -17,8 +17,8 @@ using tensorflow::Tensor;
 using tensorflow::TensorShape;
 using tensorflow::TensorSlice;
 
-struct Writer final : tensorflow::ResourceBase {
-  explicit Writer(const std::string& prefix) : bundle(tsl::Env::Default(), prefix) {}
+struct TableWriter final : tensorflow::ResourceBase {
+  explicit TableWriter(const std::string& prefix) : bundle(tsl::Env::Default(), prefix) {}
   std::string DebugString() const override { return "a checkpoint being written"; }
 
   tensorflow::BundleWriter bundle;
@@ -40,7 +40,7 @@ TensorSlice SliceOf(const Tensor& rows, int64_t start) {
 }
 
 absl::Status Open(OpKernelContext* context) {
-  auto* writer = new Writer(Text(context, 0));
+  auto* writer = new TableWriter(Text(context, 0));
   Tensor handle(tensorflow::DT_RESOURCE, {});
   handle.scalar<tensorflow::ResourceHandle>()() =
       tensorflow::ResourceHandle::MakeRefCountingHandle(writer, context->device()->name());
@@ -49,7 +49,7 @@ absl::Status Open(OpKernelContext* context) {
 }
 
 absl::Status WriteRows(OpKernelContext* context) {
-  tensorflow::core::RefCountPtr<Writer> writer;
+  tensorflow::core::RefCountPtr<TableWriter> writer;
   TF_RETURN_IF_ERROR(LookupResource(context, HandleFromInput(context, 0), &writer));
   const Tensor& rows = context->input(2);
   TensorShape whole = rows.shape();
@@ -58,7 +58,7 @@ absl::Status WriteRows(OpKernelContext* context) {
 }
 
 absl::Status Finish(OpKernelContext* context) {
-  tensorflow::core::RefCountPtr<Writer> writer;
+  tensorflow::core::RefCountPtr<TableWriter> writer;
   TF_RETURN_IF_ERROR(LookupResource(context, HandleFromInput(context, 0), &writer));
   return writer->bundle.Finish();
 }

@@ -4,6 +4,8 @@
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/tensor_util.h"
+#include "tensorflow/core/framework/variant.h"
+#include "tensorflow/core/framework/variant_tensor_data.h"
 #include "tensorflow/core/platform/fingerprint.h"
 
 namespace collective {
@@ -13,12 +15,33 @@ using tensorflow::OpKernelConstruction;
 using tensorflow::OpKernelContext;
 using tensorflow::Tensor;
 
-// Eight bytes that stand for the tensors' shapes and contents. A variant has only a shape.
+// Eight bytes that stand for the tensors' shapes and contents. A resource or a dataset has only a
+// shape.
 REGISTER_OP("CollectiveStrategyBatchFingerprint")
     .Input("tensors: T")
     .Output("fingerprint: string")
     .Attr("T: list(type) >= 0")
     .SetShapeFn(tensorflow::shape_inference::ScalarShape);
+
+void AddToFingerprint(const Tensor& tensor, uint64_t& total) {
+  const auto add = [&](uint64_t part) { total = tensorflow::FingerprintCat64(total, part); };
+  add(tensor.dims());
+  for (int64_t length : tensor.shape().dim_sizes()) add(length);
+  if (tensorflow::DataTypeCanUseMemcpy(tensor.dtype())) {
+    add(tensorflow::Fingerprint64(tensor.tensor_data()));
+  } else if (tensor.dtype() == tensorflow::DT_STRING) {
+    const auto texts = tensor.flat<tensorflow::tstring>();
+    for (int64_t i = 0; i < texts.size(); ++i) add(tensorflow::Fingerprint64(texts(i)));
+  } else if (tensor.dtype() == tensorflow::DT_VARIANT) {
+    const auto variants = tensor.flat<tensorflow::Variant>();
+    for (int64_t i = 0; i < variants.size(); ++i) {
+      if (variants(i).TypeName() == "tensorflow::DatasetVariantWrapper") continue;
+      tensorflow::VariantTensorData contents;
+      variants(i).Encode(&contents);
+      for (const Tensor& part : contents.tensors()) AddToFingerprint(part, total);
+    }
+  }
+}
 
 class BatchFingerprintKernel final : public tensorflow::OpKernel {
  public:
@@ -26,17 +49,7 @@ class BatchFingerprintKernel final : public tensorflow::OpKernel {
 
   void Compute(OpKernelContext* context) override {
     uint64_t total = 0;
-    const auto add = [&](uint64_t part) { total = tensorflow::FingerprintCat64(total, part); };
-    for (int i = 0; i < context->num_inputs(); ++i) {
-      const Tensor& tensor = context->input(i);
-      for (int64_t length : tensor.shape().dim_sizes()) add(length);
-      if (tensorflow::DataTypeCanUseMemcpy(tensor.dtype())) {
-        add(tensorflow::Fingerprint64(tensor.tensor_data()));
-      } else if (tensor.dtype() == tensorflow::DT_STRING) {
-        const auto texts = tensor.flat<tensorflow::tstring>();
-        for (int64_t j = 0; j < texts.size(); ++j) add(tensorflow::Fingerprint64(texts(j)));
-      }
-    }
+    for (int i = 0; i < context->num_inputs(); ++i) AddToFingerprint(context->input(i), total);
     Tensor* output;
     OP_REQUIRES_OK(context, context->allocate_output(0, {}, &output));
     output->scalar<tensorflow::tstring>()().assign(reinterpret_cast<char*>(&total), sizeof total);

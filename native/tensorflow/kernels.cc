@@ -160,6 +160,22 @@ class ExchangeKernel final : public CollectiveKernel {
   }
 };
 
+class TradeKernel final : public CollectiveKernel {
+ public:
+  using CollectiveKernel::CollectiveKernel;
+
+  RunCall Prepare(Context* context, CallOptions&) override {
+    return [context](Communicator& communicator, const CallOptions& options) {
+      const auto sent = context->input(kFirstTensor).flat<tensorflow::tstring>();
+      const std::vector<std::string> received =
+          communicator.Trade({sent.data(), sent.data() + sent.size()}, options);
+      Tensor* output;
+      OP_REQUIRES_OK(context, context->allocate_output(0, {communicator.size()}, &output));
+      std::copy(received.begin(), received.end(), output->flat<tensorflow::tstring>().data());
+    };
+  }
+};
+
 class JoinKernel final : public CollectiveKernel {
  public:
   explicit JoinKernel(OpKernelConstruction* construction) : CollectiveKernel(construction) {
@@ -203,6 +219,7 @@ REGISTER_COLLECTIVE_KERNELS(AllToAll,
                             .HostMemory("splits").HostMemory("problem").HostMemory("sizes"));
 REGISTER_COLLECTIVE_KERNELS(ReduceScatter, .HostMemory("splits"));
 REGISTER_COLLECTIVE_KERNELS(Exchange, .HostMemory("message").HostMemory("messages"));
+REGISTER_COLLECTIVE_KERNELS(Trade, .HostMemory("sent").HostMemory("received"));
 REGISTER_COLLECTIVE_KERNELS(Join, .HostMemory("last"));
 
 }  // namespace

@@ -95,6 +95,8 @@ REGISTER_COLLECTIVE("ReduceScatter", UnknownRows, TENSOR("reduced"))
 
 REGISTER_COLLECTIVE("Exchange", Messages, .Input("message: string").Output("messages: string"));
 
+REGISTER_COLLECTIVE("Trade", Messages, .Input("sent: string").Output("received: string"));
+
 REGISTER_COLLECTIVE("Join", tensorflow::shape_inference::ScalarShape, .Output("last: int32"));
 
 // These start call number `index` of a batch, and return. All but the last are `deferred`. Their

@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 from absl.testing import parameterized
 
+from collective_strategy import ParityWarning
 from tests.support import layouts
-from tests.support.layouts import ALL, combinations, local_replicas, on_each_worker
+from tests.support.layouts import ALL, local_replicas, on_each_worker
 
 Dataset = tf.data.Dataset
 Policy = tf.data.experimental.AutoShardPolicy
@@ -32,6 +33,22 @@ def global_batches(strategy, distributed):
 
 def distribute(strategy, dataset):
     return global_batches(strategy, strategy.experimental_distribute_dataset(dataset))
+
+
+def text_files(*contents):
+    """Writes each list of numbers to a file, in a folder of this worker's. Returns the paths."""
+    folder = layouts.scratch_folder()
+    for index, numbers in enumerate(contents):
+        (folder / str(index)).write_text("\n".join(map(str, numbers)))
+    return [str(folder / str(index)) for index in range(len(contents))]
+
+
+def numbers_in(files):
+    return tf.data.TextLineDataset(files).map(tf.strings.to_number)
+
+
+def shared_folder(strategy):
+    return strategy.broadcast_object(layouts.scratch_folder())
 
 
 def aligned_ones(*shape):
@@ -91,14 +108,42 @@ class SharedBatchTest(parameterized.TestCase):
                 step(iterator)
         assert step.experimental_get_tracing_count() == 1
 
+    @on_each_worker(["1x1", "2x1", "2x1gpu"])
+    def test_enumerate_inside_a_function(strategy):
+        distributed = strategy.experimental_distribute_dataset(Dataset.range(6).batch(2))
+
+        @tf.function
+        def weighted(iterator):
+            total = tf.constant(0, tf.int64)
+            for step, batch in enumerate(iterator, 1):
+                total += step * strategy.reduce("SUM", batch, 0)
+            return total
+
+        assert weighted(iter(distributed)) == weighted(iter(distributed)) == 1 + 2 * 5 + 3 * 9
+
+    @on_each_worker(["1x1"])
+    def test_a_loop_that_cannot_be_traced_is_an_error(strategy):
+        iterator = iter(strategy.experimental_distribute_dataset(Dataset.range(6).batch(2)))
+        with pytest.raises(ValueError, match="would never end"):
+            tf.function(lambda: [each for each in iterator])()
+
     @on_each_worker(["2x1", "2x2"])
     def test_workers_follow_rank_0_where_their_copies_differ(strategy):
         own = Dataset.range(8 - 3 * strategy.rank).map(lambda x: x + 100 * strategy.rank).batch(3)
-        assert distribute(strategy, own) == [[0, 1, 2], [3, 4, 5], [6, 7]]
+        with pytest.warns(ParityWarning, match="rank 1 has other rows than rank 0"):
+            assert distribute(strategy, own) == [[0, 1, 2], [3, 4, 5], [6, 7]]
+        with pytest.warns(ParityWarning, match="rank 1 has more batches than rank 0"):
+            assert distribute(strategy, Dataset.range(2 + 2 * strategy.rank).batch(2)) == [[0, 1]]
 
-    @on_each_worker(["2x1", "2x2"], shuffled=[False, True])
-    def test_an_eager_worker_meets_a_traced_one(strategy, shuffled):
-        rows = Dataset.range(8).shuffle(8 if shuffled else 1).batch(4)
+    @on_each_worker(["2x1", "2x2"], loads=["all", "rows", "batches", "other rows"])
+    def test_an_eager_worker_meets_a_traced_one(strategy, loads):
+        rows = Dataset.range(8).shuffle(8)
+        rows = {
+            "all": rows.batch(4),
+            "rows": rows.map(tf.identity).batch(4),
+            "batches": rows.batch(4).map(tf.identity),
+            "other rows": Dataset.range(strategy.rank, 8).map(tf.identity).batch(4),
+        }[loads]
         iterator = iter(strategy.experimental_distribute_dataset(rows))
         advance = tf.function(lambda each: next(each)) if strategy.rank else next
         seen = [strategy.gather(advance(iterator), 0).numpy() for _ in range(2)]
@@ -141,11 +186,11 @@ class SharedBatchTest(parameterized.TestCase):
         for _ in range(3):
             assert strategy.gather(next(iter(distributed)), 0).numpy().tolist() == [1, 2]
 
-    @on_each_worker(shuffled=[False, True])
-    def test_structures(strategy, shuffled):
+    @on_each_worker(differ=[False, True])
+    def test_structures(strategy, differ):
         ragged = tf.ragged.range(np.arange(1, 6))
         features = {"ragged": ragged, "sparse": (ragged + 1).to_sparse(), "text": list("abcde")}
-        dataset = Dataset.from_tensor_slices(features).shuffle(5 if shuffled else 1).batch(5)
+        dataset = Dataset.from_tensor_slices(features).skip(differ * strategy.rank).batch(5)
         [batch] = strategy.experimental_distribute_dataset(dataset.map(lambda x: (x, None)))
 
         def describe(x, nothing):
@@ -156,9 +201,9 @@ class SharedBatchTest(parameterized.TestCase):
         rows = strategy.gather(strategy.run(describe, batch), 0).numpy()
         assert sorted(rows) == [b"a11", b"b22", b"c33", b"d44", b"e55"]
 
-    @on_each_worker(shuffled=[False, True])
-    def test_extension_types_are_split_like_their_fields(strategy, shuffled):
-        dataset = Dataset.range(1, 8).shuffle(7 if shuffled else 1).batch(4)
+    @on_each_worker(differ=[False, True])
+    def test_extension_types_are_split_like_their_fields(strategy, differ):
+        dataset = Dataset.range(1 + differ * strategy.rank, 8).batch(4)
         dataset = dataset.map(lambda number: Sentence(number, tf.ragged.range(number), "Welsh"))
 
         def describe(sentences):
@@ -201,29 +246,31 @@ class SharedBatchTest(parameterized.TestCase):
 
 
 class OwnDataTest(parameterized.TestCase):
-    @combinations(layout=["2x1", "2x2"], policy=["AUTO", "FILE"])
-    def test_each_worker_reads_its_own_files(self, layout, policy):
-        folder = self.create_tempdir()
-        contents = [range(0, 9), range(100, 103), range(200, 202)]
-        files = [
-            folder.create_file(str(i), "\n".join(map(str, c))).full_path
-            for i, c in enumerate(contents)
-        ]
+    @on_each_worker(["2x1", "2x2"])
+    def test_each_worker_reads_its_own_files(strategy):
+        names = text_files(range(0, 9), range(100, 103), range(200, 202))
+        if strategy.rank:
+            names.reverse()  # As another host may list them.
+        cache = shared_folder(strategy) / "cache"
+        in_memory = numbers_in(names).cache()
+        list(in_memory)
+        for rows in (numbers_in(names), in_memory, numbers_in(names).cache(str(cache))):
+            dataset = with_policy(rows.batch(4), Policy.FILE)
+            distributed = strategy.experimental_distribute_dataset(dataset)
+            for _ in range(2):
+                own = np.concatenate(tf.nest.flatten(list(distributed), expand_composites=True))
+                assert sorted(own) == [[*range(9), 200, 201], [100, 101, 102]][strategy.rank]
+        assert len(list(in_memory)) == 14
 
-        def body(strategy):
-            def read(names):
-                lines = Dataset.from_tensor_slices(names).flat_map(tf.data.TextLineDataset)
-                return with_policy(lines.map(tf.strings.to_number).batch(4), Policy[policy])
-
-            if policy == "AUTO":  # Too few files to share out.
-                assert distribute(strategy, read(files[1:2])) == [[100, 101, 102]]
-            distributed = strategy.experimental_distribute_dataset(read(files))
-            parts = [
-                part for batch in distributed for part in strategy.experimental_local_results(batch)
-            ]
-            return sorted(np.concatenate(parts))
-
-        self.assertEqual(layouts.run(layout, body), [[*contents[0], *contents[2]], [*contents[1]]])
+    @on_each_worker(["2x1"])
+    def test_sharding_by_file_says_when_it_changes_the_rows(strategy):
+        names = text_files(range(4), range(4, 8), range(8, 12))
+        for rows, text in (
+            (numbers_in(names).take(4), "`take` counts only the rows of each worker's own files"),
+            (numbers_in(names[strategy.rank :]), "rank 0 lists 3 files, and rank 1 lists 2"),
+        ):
+            with pytest.warns(ParityWarning, match=text):
+                strategy.experimental_distribute_dataset(with_policy(rows.batch(2), Policy.FILE))
 
     @on_each_worker(["2x1"])
     def test_without_sharding_the_global_batch_size_holds(strategy):

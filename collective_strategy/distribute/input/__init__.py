@@ -1,21 +1,31 @@
 """Makes distributed datasets, which give each replica its part of the input."""
 
+import contextvars
 from collections.abc import Callable
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.devices.names import is_gpu
 from collective_strategy.distribute.base import GroupStrategy
-from collective_strategy.distribute.input import sharding
-from collective_strategy.distribute.input.shared_batches import share_batches, share_staged_batches
+from collective_strategy.distribute.input import elements, planning, sharding
+from collective_strategy.distribute.input.elements import Delivery
+from collective_strategy.distribute.input.feeds import Feed
+from collective_strategy.distribute.input.own_datasets import OwnDatasets, OwnDatasetsV1
+from collective_strategy.distribute.input.shared_batches import SharedBatches
 from collective_strategy.distribute.input.splitting import require_batches
 from collective_strategy.distribute.input.staging import stage_in_turn
 from collective_strategy.distribute.input.unstaging import UnstagingDataset
 
 _PER_REPLICA = tf.distribute.InputReplicationMode.PER_REPLICA
 DatasetFunction = Callable[[tf.distribute.InputContext], tf.data.Dataset]
+Planner: TypeAlias = Callable[[Group, tf.data.Dataset, Delivery], Feed]
+
+# Keras sets its own for the datasets that it makes, since it knows what they do.
+planner: contextvars.ContextVar[Planner] = contextvars.ContextVar("planner", default=planning.plan)
 
 
 def distribute_dataset(
@@ -32,10 +42,14 @@ def distribute_dataset(
     own = sharding.own_data(strategy, dataset)
     if own is not None or not tf.compat.v1.executing_eagerly_outside_functions():
         return from_function(strategy, lambda _: _local_pieces(strategy, dataset, own), options)
+    delivery = Delivery(to_device=options.experimental_fetch_to_device)
     if _goes_to_gpus(group, options):
-        ahead = options.experimental_per_replica_buffer_size
-        return UnstagingDataset(share_staged_batches(group, dataset, ahead), group.devices)
-    return share_batches(group, dataset, options.experimental_fetch_to_device)
+        delivery = Delivery(staged=options.experimental_per_replica_buffer_size)
+    with tf.device(HOST):
+        feed = planner.get()(group, dataset, delivery) if tf.executing_eagerly() else None
+        source = feed.first if feed else elements.of_whole_batches(group, dataset, delivery)
+    shared = SharedBatches(group, source, feed)
+    return UnstagingDataset(shared, group.devices) if source.layout.is_staged else shared
 
 
 def from_function(
@@ -44,10 +58,10 @@ def from_function(
     """Gives each local replica in turn the next element of this worker's own dataset."""
     workers, contexts = _pipelines(strategy, options or tf.distribute.InputOptions())
     if not tf.compat.v1.executing_eagerly_outside_functions():
-        return _OwnDatasetsV1(workers, strategy, contexts, dataset_fn, options)
+        return OwnDatasetsV1(workers, strategy, contexts, dataset_fn, options)
     group = strategy.extended.visible_group
     if not _goes_to_gpus(group, options or tf.distribute.InputOptions()):
-        return _OwnDatasets(workers, strategy, contexts, dataset_fn, options)
+        return OwnDatasets(workers, strategy, contexts, dataset_fn, options)
     fed = {each: workers.compute_devices_for_worker(i) for i, each in enumerate(contexts)}
 
     def staged(context: tf.distribute.InputContext) -> tf.data.Dataset:
@@ -56,7 +70,7 @@ def from_function(
     hosts = zip(workers.worker_devices, fed.values(), strict=True)
     on_host = _tf.input_lib.InputWorkers([(host, (host,) * len(each)) for host, each in hosts])
     return UnstagingDataset(
-        _OwnDatasets(on_host, strategy, contexts, staged, options), group.devices
+        OwnDatasets(on_host, strategy, contexts, staged, options), group.devices
     )
 
 
@@ -75,27 +89,7 @@ def v1_dataset_iterator(
     require_batches(dataset, strategy.num_replicas_in_sync)
     pieces = _local_pieces(strategy, dataset, sharding.own_data(strategy, dataset))
     workers, contexts = _pipelines(strategy, tf.distribute.InputOptions())
-    return _OwnDatasetsV1(workers, strategy, contexts, lambda _: pieces)._get_iterator()
-
-
-class _OwnDatasets(_tf.input_lib.DistributedDatasetsFromFunction):
-    """Reads a dataset that each worker has made for itself."""
-
-    @property
-    def cardinality(self) -> int:
-        """The number of steps, which is infinite or unknown.
-
-        The base class counts one worker's elements, which differ between workers.
-        """
-        endless = self._cardinality == tf.data.INFINITE_CARDINALITY
-        return tf.data.INFINITE_CARDINALITY if endless else tf.data.UNKNOWN_CARDINALITY
-
-
-class _OwnDatasetsV1(_tf.input_lib_v1.DistributedDatasetsFromFunctionV1):
-    """Does the same as `_OwnDatasets` in a TensorFlow 1 graph."""
-
-    def make_initializable_iterator(self) -> tf.distribute.DistributedIterator:
-        return self._make_initializable_iterator()
+    return OwnDatasetsV1(workers, strategy, contexts, lambda _: pieces)._get_iterator()
 
 
 def _goes_to_gpus(group: Group, options: tf.distribute.InputOptions) -> bool:

@@ -1,14 +1,14 @@
-"""Concatenates the rows that each replica read for itself into one batch, on every host."""
+"""Concatenates the rows that each replica has into one batch, on every host."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import tensorflow as tf
 
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.ordering import HOST
-from collective_strategy.cross_device.workers import exchange_now
+from collective_strategy.distribute.input.parcels import from_all_replicas
 from collective_strategy.distribute.input.splitting import count_rows
 
 Leaf: TypeAlias = tf.Tensor | tf.__internal__.CompositeTensor
@@ -33,16 +33,7 @@ def concatenate_replicas(
     The second result is a warning for the user if the parts did not fit together, or else None.
     """
     with tf.device(HOST):
-        parts = [tf.io.serialize_tensor(each) for each in tf.nest.flatten(own, True)]
-        message = tf.io.serialize_tensor(tf.reshape(tf.stack(parts), [len(own), -1]))
-        received = exchange_now(group, message.numpy(), "the replicas' rows")
-        dtypes = [each.dtype for each in tf.nest.flatten(own[0], True)]
-        specs = [_loosened(tf.type_spec_from_value(leaf)) for leaf in own[0]]
-        everyone = [
-            tf.nest.pack_sequence_as(specs, list(map(tf.io.parse_tensor, row, dtypes)), True)
-            for worker in received
-            for row in tf.io.parse_tensor(worker, tf.string)
-        ]
+        everyone = _everyones(group, own)
         everyone = [each for each in everyone if count_rows(each)] or everyone[:1]
         counts = [int(count_rows(each)) for each in everyone]
         combined = [_concatenate(leaves, counts) for leaves in zip(*everyone, strict=True)]
@@ -51,12 +42,26 @@ def concatenate_replicas(
     )
 
 
+def rejoin(group: Group, own: Sequence[Sequence[Leaf]]) -> list[Leaf]:
+    """Returns leaves that `split_batch` has cut up, whole again. All workers must call it."""
+    if all(isinstance(each, tf.Tensor) and each.shape.rank == 0 for each in own[0]):
+        return list(own[0])
+    with tf.device(HOST):
+        return [_concatenate(each, [])[0] for each in zip(*_everyones(group, own), strict=True)]
+
+
+def _everyones(group: Group, own: Sequence[Sequence[Leaf]]) -> list[list[Leaf]]:
+    specs = [_loosened(tf.type_spec_from_value(leaf)) for leaf in own[0]]
+    return cast(list[list[Leaf]], from_all_replicas(group, own, specs))
+
+
 def _loosened(spec: tf.TypeSpec) -> tf.TypeSpec:
-    """Returns a spec like `spec` that fits any number of rows."""
-    is_scalar = isinstance(spec, tf.TensorSpec) and spec.shape.rank == 0
+    """Returns a spec like `spec` that fits any replica's rows."""
+    if isinstance(spec, tf.TensorSpec):
+        return tf.TensorSpec(None, spec.dtype)
     if isinstance(spec, tf.SparseTensorSpec):
         return tf.SparseTensorSpec([None] * spec.shape.rank, spec.dtype)
-    return spec if is_scalar else spec._unbatch()._batch(None)
+    return spec._unbatch()._batch(None)
 
 
 def _concatenate(parts: Sequence[Leaf], counts: list[int]) -> tuple[Leaf, str | None]:
@@ -76,12 +81,13 @@ def _concatenate(parts: Sequence[Leaf], counts: list[int]) -> tuple[Leaf, str | 
     if first.shape.rank == 0:
         values = [np.asarray(each).item() for each in parts]
         return first, _NOT_ROWS.format(f"the scalars {values}") if len(set(values)) > 1 else None
-    largest = np.max(shapes, 0)
-    padded = [tf.pad(each, _padding(each.shape, largest)) for each in parts]
-    problem = _PADDED.format(shapes) if len({shape[1:] for shape in shapes}) > 1 else None
+    problem = None
+    if len({shape[1:] for shape in shapes}) > 1:
+        parts = [tf.pad(each, _padding(each.shape, np.max(shapes, 0))) for each in parts]
+        problem = _PADDED.format(shapes)
     if [shape[0] for shape in shapes] != counts:
         problem = _NOT_ROWS.format(f"its parts have the shapes {shapes}")
-    return tf.concat(padded, 0), problem
+    return tf.concat(parts, 0), problem
 
 
 def _padding(shape: tf.TensorShape, largest: np.ndarray) -> list[list[int]]:

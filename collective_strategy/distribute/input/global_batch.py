@@ -14,8 +14,10 @@ from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.values import Nest
 from collective_strategy.cross_device.workers import exchange_now
-from collective_strategy.distribute.input.concatenation import Leaf, concatenate_replicas
-from collective_strategy.distribute.input.shared_batches import SharedBatchIterator, share_one_batch
+from collective_strategy.distribute.input.agreement import Agreement, Step
+from collective_strategy.distribute.input.concatenation import Leaf, concatenate_replicas, rejoin
+from collective_strategy.distribute.input.elements import Layout, Sharing, whole_element
+from collective_strategy.distribute.input.shared_batches import SharedBatchIterator
 from collective_strategy.distribute.input.splitting import count_rows, split_batch
 from collective_strategy.distribute.input.staging import Staged
 from collective_strategy.distribute.input.unstaging import on_host
@@ -33,7 +35,7 @@ class GlobalBatch:
         own: Each local replica's part of the batch.
         counts: How many rows each replica of the job has.
         shapes: For each leaf that is rows, its shape in the whole batch. None for the others.
-        fetch_whole: Returns the leaves of the whole batch. It may be a collective.
+        fetch: Returns the leaves at some indices, of the whole batch. It may be a collective.
 
     Attributes:
         notes: What each worker sent along with this batch.
@@ -45,19 +47,25 @@ class GlobalBatch:
         own: Sequence[Nest],
         counts: Sequence[int],
         shapes: Sequence[_Shape | None],
-        fetch_whole: Callable[[], list[Leaf]],
+        fetch: Callable[[Sequence[int]], list[Leaf]],
     ) -> None:
         self.counts = tuple(counts)
         self.notes: Sequence[bytes] = ()
         self._own = [_leaves(each) for each in own]
-        self._shapes, self._fetch_whole = shapes, fetch_whole
+        self._shapes, self._fetch = shapes, fetch
         self._structure = tf.nest.map_structure(_is_leaf, own[0])
         self.outline = repr(self._structure)
 
     @functools.cached_property
     def whole(self) -> list[Leaf]:
         """The leaves of the whole batch. The first read may be a collective."""
-        return self._fetch_whole()
+        return self._fetch(range(len(self._shapes)))
+
+    @functools.cached_property
+    def _others(self) -> dict[int, Leaf]:
+        """The leaves that are not rows, whole, by index. The first read may be a collective."""
+        indices = [index for index, shape in enumerate(self._shapes) if shape is None]
+        return dict(zip(indices, self._fetch(indices) if indices else [], strict=True))
 
     def restructurer(self) -> Callable[[Sequence[Leaf]], Nest]:
         """Returns a function that gives leaves the batch's structure, and keeps no tensor alive."""
@@ -72,7 +80,7 @@ class GlobalBatch:
     def specs(self) -> list[tf.TypeSpec]:
         """Returns the spec of each leaf of the whole batch."""
         return [
-            tf.type_spec_from_value(self.whole[index])
+            tf.type_spec_from_value(self._others[index])
             if shape is None
             else tf.TensorSpec(shape, self._own[0][index].dtype)
             for index, shape in enumerate(self._shapes)
@@ -83,7 +91,7 @@ class GlobalBatch:
         found = []
         for index, shape in enumerate(self._shapes):
             if shape is None:
-                found += [(tuple(each.shape), False) for each in _components(self.whole[index])]
+                found += [(tuple(each.shape), False) for each in _components(self._others[index])]
             else:
                 found.append((shape, True))
         return found
@@ -102,7 +110,7 @@ class GlobalBatch:
         if not is_split:
             return _components(self.whole)
         rows = [leaf for own in self._own for leaf, s in zip(own, self._shapes, strict=True) if s]
-        return rows + _components([self.whole[i] for i, s in enumerate(self._shapes) if not s])
+        return rows + _components(list(self._others.values()))
 
 
 def read_batch(group: Group, iterator: Iterator[Nest], note: bytes = b"") -> GlobalBatch | None:
@@ -121,36 +129,67 @@ def read_batch(group: Group, iterator: Iterator[Nest], note: bytes = b"") -> Glo
         )
         if is_per_replica:
             return _from_own_rows(group, batch, note)
-        with tf.device(HOST):
-            tensors = tf.nest.map_structure(_as_leaf, batch)
-        # tf.data would take a list for one tensor.
-        element = share_one_batch(group, tuple(tf.nest.flatten(tensors))).read(note)
-        assert element
-        parts = [tf.nest.pack_sequence_as(batch, each) for each in (*element.rows, element.batch)]
-        element = element._replace(rows=tuple(parts[:-1]), batch=parts[-1])
-    elif not (element := source.read(note)):
+    is_shared = isinstance(source, SharedBatchIterator)
+    if not (step := source.read(note) if is_shared else _agree_on(group, batch, note)):
         return None
     own = [
         rows.open_on(device) if isinstance(rows, Staged) else rows
-        for rows, device in zip(element.rows, group.devices, strict=True)
+        for rows, device in zip(step.rows, group.devices, strict=True)
     ]
-    result = _from_whole(group, own, element.batch)
-    result.notes = element.notes
+    if step.lengths is None:
+        result = _from_whole(group, own, step.batch)
+    else:
+        result = _from_shared_rows(group, own, step.lengths)
+    result.notes = step.notes
     return result
 
 
+def _agree_on(group: Group, batch: Nest, note: bytes) -> Step | None:
+    """Shares a single eager batch, without the cost of making a dataset."""
+    with tf.device(HOST):
+        own = whole_element(group, tf.nest.map_structure(_as_leaf, batch))
+        specs = tf.nest.map_structure(tf.type_spec_from_value, own.rows)
+        return Agreement(group, Layout(Sharing.WHOLE, None, specs)).now(lambda: own, note)
+
+
 def _from_whole(group: Group, own: Sequence[Nest], batch: Nest) -> GlobalBatch:
-    """Describes a batch that every worker has whole. Its commonest length is its row count."""
+    """Describes a batch that every worker has whole."""
     leaves = _leaves(batch)
     shapes = [tuple(leaf.shape) if isinstance(leaf, tf.Tensor) else () for leaf in leaves]
+    has_dense_rows = any(shapes) or all(isinstance(leaf, tf.Tensor) for leaf in leaves)
+    count = 0 if has_dense_rows else int(count_rows(leaves))
+    return _described(group, own, shapes, count, lambda indices: [leaves[i] for i in indices])
+
+
+def _from_shared_rows(group: Group, own: Sequence[Nest], lengths: tf.Tensor) -> GlobalBatch:
+    """Describes a batch that `split_batch` has cut up, of which no worker need have the whole."""
+    pairs = zip(tf.nest.flatten(own[0]), lengths.numpy().tolist(), strict=True)
+    known = [(leaf, length) for leaf, length in pairs if _is_leaf(leaf)]
+    shapes = [
+        (length, *leaf.shape[1:]) if isinstance(leaf, tf.Tensor) and length >= 0 else ()
+        for leaf, length in known
+    ]
+
+    def fetch(indices: Sequence[int]) -> list[Leaf]:
+        return rejoin(group, [[leaves[i] for i in indices] for leaves in map(_leaves, own)])
+
+    count = next((length for _, length in known if length >= 0), 0)
+    return _described(group, own, shapes, count, fetch)
+
+
+def _described(
+    group: Group,
+    own: Sequence[Nest],
+    shapes: Sequence[_Shape],
+    count: int,
+    fetch: Callable[[Sequence[int]], list[Leaf]],
+) -> GlobalBatch:
+    """Takes the commonest length of the dense leaves for the number of rows, or else `count`."""
     lengths = collections.Counter(shape[0] for shape in shapes if shape)
-    total = lengths.most_common(1)[0][0] if lengths else 0
-    if not lengths and not all(isinstance(leaf, tf.Tensor) for leaf in leaves):
-        total = int(count_rows(leaves))
+    total = lengths.most_common(1)[0][0] if lengths else count
     each, remainder = divmod(total, group.size)
     counts = [each + (rank < remainder) for rank in range(group.size)]
-    of_rows = [shape if shape[:1] == (total,) else None for shape in shapes]
-    return GlobalBatch(own, counts, of_rows, lambda: leaves)
+    return GlobalBatch(own, counts, [x if x[:1] == (total,) else None for x in shapes], fetch)
 
 
 def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
@@ -170,11 +209,11 @@ def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
     counts = [each[0][0] if each[0] else 0 for each in everyone]
     widths = [shape[1:] for shape in everyone[0]]
 
-    def concatenate() -> list[Leaf]:
+    def concatenate(indices: Sequence[int]) -> list[Leaf]:
         leaves, problem = concatenate_replicas(group, list(map(_leaves, own)))
         if problem:
             warnings.warn(problem, ParityWarning, stacklevel=1)
-        return leaves
+        return [leaves[each] for each in indices]
 
     pairs = zip(counts, everyone, strict=True)
     if all(counts) and all(
@@ -182,7 +221,7 @@ def _from_own_rows(group: Group, batch: Nest, note: bytes) -> GlobalBatch:
     ):
         result = GlobalBatch(own, counts, [(sum(counts), *each) for each in widths], concatenate)
     else:  # Such as when a worker's data has ended. The rows are dealt out anew.
-        rest = iter(concatenate())
+        rest = iter(concatenate(range(len(widths))))
         whole = tf.nest.map_structure(lambda leaf: next(rest) if _is_leaf(leaf) else None, own[0])
         with tf.device(HOST):
             rows = split_batch(whole, [each.rank for each in group.launchers], group.size)

@@ -1,150 +1,121 @@
-"""Distributes a dataset so that all workers take their rows from the same global batch.
-
-Rank 0's batch is the global batch. Each worker reads its own copy and compares fingerprints, so
-data is sent only when the copies differ, as they do under an unseeded shuffle.
-"""
+"""The distributed dataset whose global batches are those that one device would read."""
 
 import functools
-import types
+import itertools
+import json
+import warnings
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
-from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.values import Nest
-from collective_strategy.cross_device.workers import exchange, exchange_now, from_first_worker
+from collective_strategy.cross_device.workers import from_each_worker, from_first_worker
 from collective_strategy.distribute.input import per_replica
+from collective_strategy.distribute.input.agreement import Agreement, Step, Trust
+from collective_strategy.distribute.input.cells import Cell
 from collective_strategy.distribute.input.disposal import dispose
-from collective_strategy.distribute.input.sharding import whole
-from collective_strategy.distribute.input.splitting import split_batch
-from collective_strategy.distribute.input.staging import StagedSpec, stage
+from collective_strategy.distribute.input.elements import Element, Layout, Sharing, Source
+from collective_strategy.distribute.input.feeds import Feed, Pass
+from collective_strategy.distribute.input.iterators import BaseIterator
+from collective_strategy.distribute.input.staging import StagedSpec
+from collective_strategy.logs import ParityWarning
 
-_NEXT_BATCH = "the next batch"
-_END = b"the end."  # In place of a fingerprint, and as long.
-_DIFFERENT_BATCHES = (
-    "collective_strategy: the workers read different batches, so rank 0 is sending its own to all. "
-    "That is right for an unseeded shuffle, and a seed saves the transfer. If each worker has data "
-    "of its own, set the dataset's auto_shard_policy to OFF."
+_POSITION_FORMAT = 1
+_NOT_REPEATABLE = (
+    "Unseeded random numbers within a stage choose the dataset's rows, so the restored iterator "
+    "goes on at the same step but in another order. Give them a seed."
 )
+# Those of an iterator's cells: the steps that graphs have read, and then `Agreement`'s.
+_CELL_DTYPES = tf.int64, tf.int64, tf.string
 
 # Type specs can hold only plain values, so they refer to their group by number.
 _groups_by_id: "weakref.WeakValueDictionary[int, Group]" = weakref.WeakValueDictionary()
 
-_Source: TypeAlias = tf.data.Dataset | tf.data.Iterator
-
-
-class Element(NamedTuple):
-    """One global batch, as a worker has it once all have agreed on it."""
-
-    rows: tuple[Nest, ...]  # Those of each local replica, in host memory or staged.
-    batch: Nest
-    notes: Sequence[bytes]  # One from each worker.
-
-
-def share_batches(group: Group, dataset: tf.data.Dataset, to_device: bool) -> "SharedBatches":
-    """Distributes `dataset`. With `to_device`, rows go to their device as they are read."""
-    with tf.device(HOST):
-        return SharedBatches(group, _prepare_all(group, dataset).prefetch(1), to_device)
-
-
-def share_staged_batches(group: Group, dataset: tf.data.Dataset, ahead: int) -> "SharedBatches":
-    """Gives each replica's rows as a `Staged`, and has `ahead` batches waiting on the GPUs."""
-
-    def stage_own(own: tuple[Nest, ...], *rest: Nest) -> tuple[Nest, ...]:
-        return tuple(map(stage, own, group.devices)), *rest
-
-    with tf.device(HOST):
-        staged = _prepare_all(group, dataset).map(stage_own, synchronous=True)
-        return SharedBatches(group, staged.prefetch(ahead), to_device=False)
-
-
-def share_one_batch(group: Group, batch: Nest) -> "SharedBatchIterator":
-    """Returns an iterator over a single eager batch, without the cost of making a dataset."""
-    with tf.device(HOST):
-        element = tf.experimental.Optional.from_value(_prepare(group, batch))
-    source = types.SimpleNamespace(
-        element_spec=element.element_spec, get_next_as_optional=lambda: element
-    )
-    return SharedBatchIterator(group, source, to_device=False)
-
-
-def _prepare_all(group: Group, dataset: tf.data.Dataset) -> tf.data.Dataset:
-    _groups_by_id[id(group)] = group
-    return dataset.map(lambda *arguments: _prepare(group, whole(dataset, arguments)))
-
-
-def _prepare(group: Group, batch: Nest) -> tuple[Any, ...]:
-    """Returns the local replicas' rows, the batch, and with several workers its fingerprint."""
-    own = _own_rows(group, batch)
-    return (own, batch) if group.num_workers == 1 else (own, batch, _fingerprint(batch))
+_Components: TypeAlias = tuple[tf.data.Dataset | tf.data.Iterator | tf.Tensor, ...]
 
 
 class _Spec(tf.TypeSpec):
     """Describes a `SharedBatches` or its iterator, so that a tf.function can take one."""
 
-    def __init__(
-        self, is_iterator: bool, group_id: int, source: tf.TypeSpec, to_device: bool
-    ) -> None:
-        self._parts = (is_iterator, group_id, source, to_device)
+    def __init__(self, group_id: int, layout: Layout, components: tuple[tf.TypeSpec, ...]) -> None:
+        self._group_id, self._layout, self._components = group_id, Layout(*layout), components
 
     @property
     def value_type(self) -> type:
-        return SharedBatchIterator if self._parts[0] else SharedBatches
+        return SharedBatchIterator if len(self._components) > 1 else SharedBatches
 
-    def _serialize(self) -> tuple[bool, int, tf.TypeSpec, bool]:
-        return self._parts
+    def _serialize(self) -> tuple[int, Layout, tuple[tf.TypeSpec, ...]]:
+        return self._group_id, self._layout, self._components
 
     @property
-    def _component_specs(self) -> tf.TypeSpec:
-        return self._parts[2]
+    def _component_specs(self) -> tuple[tf.TypeSpec, ...]:
+        return self._components
 
-    def _to_components(self, value: "_OverSource") -> _Source:
-        return value._source
+    def _to_components(self, value: "_OverSource") -> _Components:
+        return value._components()
 
-    def _from_components(self, source: _Source) -> "_OverSource":
-        return self.value_type(_groups_by_id[self._parts[1]], source, self._parts[3])
+    def _from_components(self, components: _Components) -> "_OverSource":
+        group, (source, *handles) = _groups_by_id[self._group_id], components
+        if not handles:
+            return SharedBatches(group, Source(source, self._layout))
+        return SharedBatchIterator(group, self._layout, source, [*map(Cell, handles, _CELL_DTYPES)])
 
 
 class _OverSource(tf.__internal__.CompositeTensor):
-    """Holds what the dataset and its iterator have in common.
+    """Holds what the dataset and its iterator have in common."""
 
-    `source` is a tf.data dataset or iterator of what `_prepare` returns.
-    """
-
-    def __init__(self, group: Group, source: _Source, to_device: bool) -> None:
-        self._group = group
-        self._source = source
-        self._to_device = to_device
+    def __init__(self, group: Group, layout: Layout) -> None:
+        self._group, self._layout = group, layout
+        _groups_by_id[id(group)] = group
 
     @property
     def element_spec(self) -> Nest:
-        specs = self._source.element_spec[0]
-        if self._group.size == 1:
-            return specs[0]
-        return per_replica.specs(specs)
+        specs = self._layout.rows
+        if self._layout.is_staged:
+            specs = tuple(map(StagedSpec, specs))
+        return specs[0] if self._group.size == 1 else per_replica.specs(specs)
+
+    def _components(self) -> _Components:
+        """Returns a tf.data dataset or iterator of `Element`s, and the handles of any cells."""
+        raise NotImplementedError
 
     @property
     def _type_spec(self) -> _Spec:
-        is_iterator = isinstance(self, SharedBatchIterator)
-        return _Spec(is_iterator, id(self._group), self._source._type_spec, self._to_device)
+        source, *handles = self._components()
+        specs = source._type_spec, *[Cell.SPEC] * len(handles)
+        return _Spec(id(self._group), self._layout, specs)
 
 
 # Keras recognises a distributed dataset by this base class.
 class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
-    """A distributed dataset whose global batches are rank 0's."""
+    """A distributed dataset whose global batches are rank 0's.
+
+    It has no feed if it was made in a tf.function, or has passed through one.
+    """
 
     own_length: int | None = None  # Keras may know it where tf.data does not.
 
+    def __init__(self, group: Group, source: Source, feed: Feed | None = None) -> None:
+        super().__init__(group, source.layout)
+        self._source, self._feed = source.dataset, feed
+
+    def _components(self) -> _Components:
+        return (self._source,)
+
     def __iter__(self) -> "SharedBatchIterator":
+        feed = self._feed if tf.executing_eagerly() else None
         with tf.device(HOST):
-            iterator = SharedBatchIterator(self._group, iter(self._source), self._to_device)
-            if tf.executing_eagerly():
-                iterator.unread = self.own_length or int(self._source.cardinality())
+            current = feed.begin() if feed else None
+            cells = _new_cells(self._layout, feed)
+            iterator = SharedBatchIterator(self._group, self._layout, iter(self._source), cells)
+        iterator.current_pass = current
+        if feed:
+            iterator.unread = self.own_length or feed.length
         return iterator
 
     @functools.cached_property
@@ -152,33 +123,51 @@ class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
         """Rank 0's number of batches. With several workers, reading it is a collective."""
         if not tf.executing_eagerly():
             return tf.data.UNKNOWN_CARDINALITY
-        return int(from_first_worker(self._group, self._source.cardinality(), "dataset length")[0])
+        own = (self._feed.batches if self._feed else self._source).cardinality()
+        return int(from_first_worker(self._group, own, "dataset length")[0])
 
 
-class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
-    """Reads this worker's batches, and replaces them by rank 0's where they differ."""
+class SharedBatchIterator(_OverSource, BaseIterator):
+    """Reads the batches of one pass. Its position is the same on any number of workers.
 
-    unread = tf.data.UNKNOWN_CARDINALITY  # At most so many of this worker's batches are left.
+    Attributes:
+        current_pass: None if the iterator was made in a tf.function, or has passed through one.
+        unread: At most so many of this worker's batches are left.
+    """
+
+    current_pass: Pass | None = None
+    unread = tf.data.UNKNOWN_CARDINALITY
+
+    def __init__(
+        self, group: Group, layout: Layout, source: tf.data.Iterator, cells: Sequence[Cell]
+    ) -> None:
+        super().__init__(group, layout)
+        self._source, self._cells = source, cells
+        self._agreement = Agreement(group, layout, cells[1:])
+        self._steps = 0  # Those that were skipped, or read eagerly.
+        self._has_begun = False
+        self._counted: Iterator[object] | None = None
 
     def __del__(self) -> None:
         if self.unread == 0:
             dispose([self.__dict__.pop("_source")])
 
-    def __iter__(self) -> "SharedBatchIterator":
-        return self
+    def _components(self) -> _Components:
+        self._begin()
+        return self._source, *(each.handle for each in self._cells)
 
-    def __next__(self) -> Nest:
-        try:
-            return self.get_next()
-        except tf.errors.OutOfRangeError:
-            raise StopIteration from None
+    # Reading
 
     def get_next(self, name: str | None = None) -> Nest:
         _require_outside_replica()
         if tf.executing_eagerly():
             return self.distribute((self.read() or _out_of_range()).rows)
         if self._group.num_workers == 1:
-            return self.distribute(self._source.get_next()[0])
+            self._begin()
+            rows = self._source.get_next().rows
+            with tf.device(HOST):
+                self._cells[0].add(1)
+            return self.distribute(rows)
         element = self.get_next_as_optional()
         with tf.device(HOST):
             checked = tf.cond(element.has_value(), lambda: tf.constant(0, tf.int64), _out_of_range)
@@ -188,40 +177,41 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
     def get_next_as_optional(self) -> tf.experimental.Optional:
         _require_outside_replica()
         with tf.device(HOST):
-            own = self._source.get_next_as_optional()
-            if self._group.num_workers == 1:
-                has_value, rows = own.has_value(), lambda: own.get_value()[0]
-            else:
-                has_value, rows = self._agree(own)
+            if tf.executing_eagerly():
+                if step := self.read():
+                    return tf.experimental.Optional.from_value(self.distribute(step.rows))
+                return tf.experimental.Optional.empty(self.element_spec)
+            self._begin()
+            has_value, rows = self._agreement.in_graph(self._source.get_next_as_optional())
+            self._cells[0].add(has_value)
             return tf.cond(
                 has_value,
                 lambda: tf.experimental.Optional.from_value(self.distribute(rows())),
                 lambda: tf.experimental.Optional.empty(self.element_spec),
             )
 
-    def read(self, note: bytes = b"") -> Element | None:
+    def read(self, note: bytes = b"") -> Step | None:
         """Returns the next batch, or None at the end.
 
         It is for eager mode, where every op costs as much as a small layer. `note` reaches the
         other workers at no cost.
         """
+        self._begin()
         with tf.device(HOST):
-            own = self._source.get_next_as_optional()
-            element = self._open(own) if own.has_value() else None
+            step = self._agreement.now(self._read_own, note)
+            if step and self.current_pass and not self.current_pass.feed.is_trusted:
+                self.current_pass.feed.is_trusted = self._agreement.trust == Trust.TRUSTED
+        self._steps += step is not None
+        return step
+
+    def _read_own(self) -> Element | None:
+        own = self._source.get_next_as_optional()
+        element = self._open(own) if own.has_value() else None
         self.unread = self.unread - (self.unread > 0) if element else 0
-        if self._group.num_workers == 1:
-            return Element(element[0], element[1], [note]) if element else None
-        mark = element[-1].numpy() if element else _END
-        messages = exchange_now(self._group, mark + note, _NEXT_BATCH)
-        marks = [each[: len(_END)] for each in messages]
-        if marks[0] == _END:
-            return None
-        with tf.device(HOST):
-            rows, batch = element[:2] if element and len(set(marks)) == 1 else self._fetch(own)
-        return Element(rows, batch, [each[len(_END) :] for each in messages])
+        return element
 
     @functools.cached_property
-    def _open(self) -> Callable[[tf.experimental.Optional], tuple[Any, ...]]:
+    def _open(self) -> Callable[[tf.experimental.Optional], Element]:
         """A function that returns the value of one of the source's Optionals.
 
         It avoids `get_value`, which checks every tensor against its spec. That takes longer than
@@ -233,7 +223,7 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
         leaves = tf.nest.flatten(spec, expand_composites=True)
         dtypes, shapes = [leaf.dtype for leaf in leaves], [None] * len(leaves)
 
-        def unchecked(own: tf.experimental.Optional) -> tuple[Any, ...]:
+        def unchecked(own: tf.experimental.Optional) -> Element:
             tensors = tf.raw_ops.OptionalGetValue(
                 optional=own._variant_tensor, output_types=dtypes, output_shapes=shapes
             )
@@ -241,58 +231,103 @@ class SharedBatchIterator(_OverSource, tf.distribute.DistributedIterator):
 
         return unchecked
 
-    def _agree(
-        self, own: tf.experimental.Optional
-    ) -> tuple[tf.Tensor, Callable[[], tuple[Nest, ...]]]:
-        """Returns whether rank 0 has a batch, and a function for this worker's rows of it."""
-        mark = tf.cond(own.has_value(), lambda: own.get_value()[2], lambda: tf.constant(_END))
-        marks = exchange(self._group, mark, _NEXT_BATCH)
-        same = tf.reduce_all(tf.equal(marks, marks[0]) | tf.equal(marks, ""))
-
-        def rows() -> tuple[Nest, ...]:
-            return tf.cond(same, lambda: own.get_value()[0], lambda: self._fetch(own)[0])
-
-        return tf.not_equal(marks[0], _END), rows
-
-    def _fetch(self, own: tf.experimental.Optional) -> tuple[tuple[Nest, ...], Nest]:
-        """Sends rank 0's batch to all, and returns this worker's rows of it and the batch."""
-        own_specs, batch_spec, _ = self._source.element_spec
-        message = tf.constant("")
-        if self._group.rank == 0:
-            parts = tf.nest.flatten(own.get_value()[1], expand_composites=True)
-            serialized = [tf.io.serialize_tensor(part) for part in parts if part is not None]
-            message = tf.io.serialize_tensor(tf.stack(serialized))
-            message = tf.raw_ops.Print(
-                input=message, data=[tf.zeros([0])], message=_DIFFERENT_BATCHES, first_n=1
-            )
-        received = tf.io.parse_tensor(
-            exchange(self._group, message, "rank 0's batch")[0], tf.string
-        )
-        is_staged = isinstance(own_specs[0], StagedSpec)
-        if is_staged and self._group.rank == 0:  # Its rows are on their GPUs already.
-            with tf.control_dependencies([received]):
-                rows, batch, _ = own.get_value()
-                return tf.nest.map_structure(tf.identity, rows), batch
-        specs = tf.nest.flatten(batch_spec, expand_composites=True)
-        parts = [
-            tf.ensure_shape(tf.io.parse_tensor(received[index], spec.dtype), spec.shape)
-            for index, spec in enumerate(specs)
-        ]
-        batch = tf.nest.pack_sequence_as(batch_spec, parts, expand_composites=True)
-        rows = _own_rows(self._group, batch)
-        return tuple(map(stage, rows, self._group.devices)) if is_staged else rows, batch
-
     def distribute(self, rows: tuple[Nest, ...]) -> Nest:
         """Combines the local replicas' rows into one value that `strategy.run` takes."""
-        if self._to_device:
+        if self._layout.to_device:
             rows = tuple(map(_move, rows, self._group.devices))
         if self._group.size == 1:
             return rows[0]
         return per_replica.values(rows)
 
+    # Position
 
-def _own_rows(group: Group, batch: Nest) -> tuple[Nest, ...]:
-    return split_batch(batch, [launcher.rank for launcher in group.launchers], group.size)
+    def skip(self, count: int) -> None:
+        """Moves past `count` steps, which are not loaded unless one has been read already."""
+        if self._has_begun or not self.current_pass:
+            self._read_past(count)
+        else:
+            self._steps += count
+
+    def skip_if_any(self, count: int) -> bool:
+        """Like `skip`, where the data may end first. Returns whether there was any step."""
+        if self._has_begun or not self.current_pass:
+            return self._read_past(count) > 0
+        found = count
+        if self.current_pass.feed.length != tf.data.INFINITE_CARDINALITY:
+            with tf.device(HOST):
+                self._counted = self._counted or self.current_pass.count_steps()
+                if self._counted is None:
+                    return self._read_past(count) > 0
+                found = sum(1 for _ in itertools.islice(self._counted, count))
+        found = from_each_worker(self._group, found, "the steps that are skipped")[0]
+        self._steps += found
+        return found > 0
+
+    def rehearse(self) -> None:
+        """Does to the dataset's state what this pass would, in place of reading it."""
+        with tf.device(HOST):
+            if not (self.current_pass and self.current_pass.rehearse()):
+                self.read()
+
+    def _read_past(self, count: int) -> int:
+        return sum(self.read() is not None for _ in range(count))
+
+    def _begin(self) -> None:
+        """Starts the source anew if it has steps to skip, before anything is read from it."""
+        if self._has_begun or not self.current_pass:
+            return
+        self._has_begun, self._counted = True, None
+        if self._steps or self.current_pass.must_open:
+            with tf.init_scope(), tf.device(HOST):
+                dataset, self._layout = self.current_pass.open(self._steps)
+                self._source = iter(dataset)
+                self._cells = _new_cells(self._layout, self.current_pass.feed)
+                self._agreement = Agreement(self._group, self._layout, self._cells[1:])
+
+    def serialize(self) -> str:
+        """Returns the position for a checkpoint: the state of the shuffles, and the steps since."""
+        current, steps = self._require_pass(), self._steps + int(self._cells[0].read())
+        states = current.feed.states_to_save(current.states)
+        return json.dumps({"format": _POSITION_FORMAT, "shuffles": states, "steps": steps})
+
+    def deserialize(self, string_value: str) -> None:
+        """Moves to a position in place, since a tf.function may have captured this iterator."""
+        current, position = self._require_pass(), json.loads(string_value)
+        if position["format"] != _POSITION_FORMAT:
+            raise ValueError("The iterator was saved by a newer version of collective_strategy.")
+        if len(position["shuffles"]) != len(current.states):
+            raise ValueError(
+                f"The checkpoint is of a dataset with {len(position['shuffles'])} shuffles, but "
+                f"this iterator's has {len(current.states)}. Restore it into the same dataset."
+            )
+        if current.feed.replay().is_by_chance:
+            warnings.warn(_NOT_REPEATABLE, ParityWarning, stacklevel=1)
+        current.states, self._steps = position["shuffles"], position["steps"]
+        self._has_begun, self._counted, self.unread = True, None, tf.data.UNKNOWN_CARDINALITY
+        with tf.init_scope(), tf.device(HOST):
+            # The old pipeline must stop first, as it may draw seeds or hold a cache's lock.
+            _restart(self._source, current.feed.first.dataset.take(0))
+            _restart(self._source, current.open(self._steps).dataset)
+            self._cells[0].write(0)
+
+    def _require_pass(self) -> Pass:
+        if not self.current_pass:
+            raise ValueError(
+                "A checkpoint can hold only an iterator that was made outside any tf.function, of "
+                "a dataset that was distributed outside one."
+            )
+        return self.current_pass
+
+
+def _new_cells(layout: Layout, feed: Feed | None) -> list[Cell]:
+    trust = Trust.TRUSTED if feed and feed.is_trusted else Trust.UNCHECKED
+    values = [0] if layout.sharing == Sharing.WHOLE else [0, int(trust), [""]]
+    return list(map(Cell.holding, values, _CELL_DTYPES))
+
+
+def _restart(iterator: tf.data.Iterator, dataset: tf.data.Dataset) -> None:
+    variant = tf.data.experimental.to_variant(dataset)
+    tf.raw_ops.MakeIterator(dataset=variant, iterator=iterator._iterator_resource)
 
 
 def _move(rows: Nest, device: str) -> Nest:
@@ -305,11 +340,6 @@ def _move(rows: Nest, device: str) -> Nest:
 
     with tf.device(device):
         return tf.nest.map_structure(move, rows, expand_composites=True)
-
-
-def _fingerprint(batch: Nest) -> tf.Tensor:
-    parts = tf.nest.flatten(batch, expand_composites=True)
-    return raw_ops.collective_strategy_batch_fingerprint([p for p in parts if p is not None])
 
 
 def _out_of_range() -> tf.Tensor:

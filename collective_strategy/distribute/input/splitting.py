@@ -24,6 +24,26 @@ def require_batches(dataset: tf.data.Dataset, num_replicas: int) -> None:
         )
 
 
+def whole(dataset: tf.data.Dataset, arguments: tuple[Nest, ...]) -> Nest:
+    """Returns the element that tf.data passed to a function as `arguments`."""
+    return arguments if type(dataset.element_spec) is tuple else arguments[0]
+
+
+def can_be_sent(spec: Nest) -> bool:
+    """Whether all leaves of a batch are data that `split_batch` knows, and not datasets, say."""
+    return all(issubclass(each.value_type, _BATCHED) for each in _specs_of_data(spec))
+
+
+def is_dense(spec: Nest) -> bool:
+    """Whether each leaf of a batch is a plain tensor or None."""
+    return all(isinstance(each, tf.TensorSpec) for each in _specs_of_data(spec))
+
+
+def _specs_of_data(spec: Nest) -> list[tf.TypeSpec]:
+    """Returns the leaves of `spec` without those that stand for None."""
+    return [x for x in tf.nest.flatten(spec) if tf.nest.flatten(x, expand_composites=True)]
+
+
 def _is_scalar(leaf: object) -> bool:
     """Whether `leaf` is a scalar. One that comes beside a batch's rows goes to every replica."""
     return isinstance(leaf, tf.Tensor | tf.TensorSpec) and leaf.shape.rank == 0
@@ -36,6 +56,21 @@ def _has_rows(leaf: object) -> bool:
 def count_rows(batch: Nest) -> tf.Tensor:
     """Returns the number of rows in the batch's first tensor that has rows."""
     return _length(next(filter(_has_rows, tf.nest.flatten(batch))))
+
+
+def lengths_of(batch: Nest) -> tf.Tensor:
+    """Returns the number of rows in each leaf of the batch, or -1 for a leaf that has none."""
+    none = tf.constant(-1, tf.int64)
+    return tf.stack([_length(x) if _has_rows(x) else none for x in tf.nest.flatten(batch)])
+
+
+def stretch(
+    length: tf.Tensor, replica: int | tf.Tensor, num_replicas: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns where a replica's rows begin among `length` rows, and how many they are."""
+    each, remainder = length // num_replicas, length % num_replicas
+    index = tf.cast(replica, tf.int64)
+    return index * each + tf.minimum(index, remainder), each + tf.cast(index < remainder, tf.int64)
 
 
 def split_batch(
@@ -104,10 +139,7 @@ def _owned(tensor: tf.Tensor) -> tf.Tensor:
 def _composite_rows(
     tensor: tf.RaggedTensor | tf.SparseTensor, replica: tf.Tensor, num_replicas: int
 ) -> tf.RaggedTensor | tf.SparseTensor:
-    length = _length(tensor)
-    each, remainder = length // num_replicas, length % num_replicas
-    begin = replica * each + tf.minimum(replica, remainder)
-    count = each + tf.cast(replica < remainder, tf.int64)
+    begin, count = stretch(_length(tensor), replica, num_replicas)
     if isinstance(tensor, tf.RaggedTensor):
         owned = tf.nest.map_structure(_owned, tensor, expand_composites=True)
         return owned[begin : begin + count]

@@ -99,12 +99,14 @@ class StagedSpec(tf.TypeSpec):
         return stage(_tf.input_lib._dummy_tensor_fn(self.rows_spec), ordering.HOST)
 
 
-def stage(rows: values.Nest, device: str | tf.Tensor) -> Staged:
+def stage(rows: values.Nest, device: str | tf.Tensor, spec: values.Nest = None) -> Staged:
     """Copies `rows` from the host to `device`, and returns when they have arrived."""
     parts = [part for part in tf.nest.flatten(rows, expand_composites=True) if part is not None]
     with tf.device(ordering.HOST):
         handle = raw_ops.collective_strategy_batch_stage(device, *_by_memory(parts))
-    return Staged(handle, tf.nest.map_structure(tf.type_spec_from_value, rows))
+    if spec is None:
+        spec = tf.nest.map_structure(tf.type_spec_from_value, rows)
+    return Staged(handle, spec)
 
 
 def stage_in_turn(dataset: tf.data.Dataset, devices: Sequence[str]) -> tf.data.Dataset:

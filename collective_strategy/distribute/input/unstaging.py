@@ -13,6 +13,7 @@ from collective_strategy.compat import _tf
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.values import Nest
 from collective_strategy.distribute.input import per_replica
+from collective_strategy.distribute.input.iterators import BaseIterator
 from collective_strategy.distribute.input.staging import Staged, StagedSpec
 
 _Source: TypeAlias = (
@@ -64,19 +65,21 @@ class UnstagingDataset(_Unstaging, _tf.input_lib.DistributedDataset):
         return self.staged.cardinality
 
 
-class UnstagingIterator(_Unstaging, tf.distribute.DistributedIterator):
+class UnstagingIterator(_Unstaging, BaseIterator):
     """Opens each step's staged rows as it returns them."""
 
-    def __iter__(self) -> "UnstagingIterator":
-        return self
+    next = BaseIterator.__next__  # TensorFlow's iterator has this name too.
 
-    def __next__(self) -> Nest:
-        try:
-            return self.get_next()
-        except tf.errors.OutOfRangeError:
-            raise StopIteration from None
+    def serialize(self) -> str:
+        return self._with_position().serialize()
 
-    next = __next__  # TensorFlow's iterator has this name too.
+    def deserialize(self, string_value: str) -> None:
+        self._with_position().deserialize(string_value)
+
+    def _with_position(self) -> BaseIterator:
+        if not isinstance(self.staged, BaseIterator):
+            raise ValueError("A checkpoint cannot hold an iterator over each worker's own data.")
+        return self.staged
 
     def get_next(self, name: str | None = None) -> Nest:
         with tf.device(HOST):

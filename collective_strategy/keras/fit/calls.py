@@ -49,7 +49,7 @@ def prepared(
         stack.enter_context(setting(predicting, model if name == "predict" else None))
         if strategy and not is_validation:
             if not stack.enter_context(sync_points.entering_call(model, name)):
-                stack.enter_context(_alone(model, name))
+                stack.enter_context(_without_the_others(model, name))
             elif name.endswith("_on_batch"):
                 if getattr(model, _FUNCTIONS[name.partition("_")[0]]) is None:
                     adoption.adopt_model(strategy, model)
@@ -77,15 +77,20 @@ def _together(model: keras.Model, name: str) -> Iterator[None]:
         state.compare()
 
 
-@contextlib.contextmanager
-def _alone(model: keras.Model, name: str) -> Iterator[None]:
-    """Runs the block on this worker only, for a call that the others' callbacks do not make."""
+def _without_the_others(model: keras.Model, name: str) -> contextlib.AbstractContextManager[None]:
+    """Returns `alone`, for a call that the other workers' callbacks do not make."""
     if is_sharded(model):
         raise ValueError(
             f"A callback on rank {model.distribute_strategy.rank} called `{name}`, but not all "
             "workers did. Each holds only its own rows of a sharded table, so all must have the "
             "callback."
         )
+    return alone(model)
+
+
+@contextlib.contextmanager
+def alone(model: keras.Model) -> Iterator[None]:
+    """Runs the block on this worker only."""
     with model.distribute_strategy.extended.alone(), tf.device(_ALONE_MARKER):
         yield
 

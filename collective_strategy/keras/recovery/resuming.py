@@ -7,6 +7,8 @@ import tensorflow as tf
 from keras.src.backend.tensorflow.trainer import TFEpochIterator
 
 from collective_strategy.cluster import settings
+from collective_strategy.distribute.input.shared_batches import SharedBatchIterator
+from collective_strategy.distribute.input.unstaging import on_host
 
 
 def skip_to(epochs: TFEpochIterator, epochs_done: int, steps_done: int) -> None:
@@ -26,16 +28,22 @@ def skip_to(epochs: TFEpochIterator, epochs_done: int, steps_done: int) -> None:
 
 
 def _replay_epoch(epochs: TFEpochIterator) -> None:
-    """Advances the input by one epoch, reading as little as it can.
+    """Advances the input by one epoch, loading as little as it can.
 
     A shuffle depends on how many passes began before it, so beginning each is enough. With
-    `steps_per_epoch`, one pass runs through all epochs, and has to be read.
+    `steps_per_epoch`, one pass runs through all epochs, and its steps have to be counted.
     """
     with epochs.catch_stop_iteration():
         for first, last, batches in epochs:
-            if epochs.steps_per_epoch or first == 0:
-                if not _drop(batches, last - first + 1):
+            shared = _shared(batches)
+            if epochs.steps_per_epoch:
+                count = last - first + 1
+                if not (shared.skip_if_any(count) if shared else _drop(batches, count)):
                     raise StopIteration
+            elif first == 0 and shared:
+                shared.rehearse()
+            elif first == 0:
+                _drop(batches, 1)
             elif epochs.num_batches is None:
                 epochs.data_adapter.on_epoch_end()
                 return
@@ -49,10 +57,18 @@ def skip_steps(epochs: TFEpochIterator, count: int, reading: bool) -> None:
         for first, last, batches in epochs._enumerate_iterator():
             if first >= count:
                 yield first, last, batches
+            elif reading and (shared := _shared(batches)):
+                shared.skip(last - first + 1)
             elif reading:
                 _drop(batches, last - first + 1)
 
     epochs._enumerate_iterator = rest_of_epoch
+
+
+def _shared(batches: tf.distribute.DistributedIterator) -> SharedBatchIterator | None:
+    """Returns the iterator in or behind `batches` that can skip steps without loading them."""
+    source = on_host(batches)
+    return source if isinstance(source, SharedBatchIterator) else None
 
 
 def _drop(batches: tf.distribute.DistributedIterator, count: int) -> bool:

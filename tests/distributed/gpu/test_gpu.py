@@ -133,10 +133,10 @@ class StrategyTest(parameterized.TestCase):
         from collective_strategy.cross_device.library import raw_ops
 
         names = [name for name in dir(raw_ops) if name.startswith("CollectiveStrategy")]
-        on_host = [name for name in names if re.search("Checkpoint|Batch|Route$", name)]
+        on_host = [x for x in names if re.search("Checkpoint|Batch|Dataset|Shuffle|Route$", x)]
         names.remove("CollectiveStrategyDeferred")  # A placeholder, which never runs.
         names = sorted(set(names) - set(on_host) - {"CollectiveStrategyRowsOf"})
-        assert len(names) == 13 and len(on_host) == 10
+        assert len(names) == 14 and len(on_host) == 14
         for name in names:
             registered = {
                 k.device_type: k
@@ -189,6 +189,7 @@ class StrategyTest(parameterized.TestCase):
             run_step([1, 2])
 
 
+@pytest.mark.slow
 class CommandTest(parameterized.TestCase):
     def test_doctor(self):
         config = {"cluster": {"worker": ["a:1", "b:2"]}, "task": {"type": "worker", "index": 1}}

@@ -1,0 +1,1 @@
+"""Reads a tf.data pipeline, and takes it apart so that workers can share its work."""

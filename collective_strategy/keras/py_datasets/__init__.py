@@ -1,0 +1,1 @@
+"""Has the workers load different batches of a `keras.utils.PyDataset`."""
