@@ -57,7 +57,7 @@ format: $(TOOLS)
 	clang-format -i $(CXX_FILES)
 
 bench: $(BUILT)
-	python -m pip install --quiet matplotlib mpi4py
+	python -m pip install --quiet matplotlib mpi4py pillow
 	python benchmarks/compare.py $(ARGS)
 
 clean:

@@ -26,6 +26,7 @@ SUITES = {
     "train": Suite("train", ("mwms", "alone")),
     "tape": Suite("train", ("horovod",), ours="collective-hvd"),
     "fit": Suite("fit", ("alone",)),
+    "images": Suite("images", ("one", "alone")),
     "table": Suite("table", ("mwms",)),
     "four": Suite("train_briefly", ("mwms",), workers=4),
     "eight": Suite("train_briefly", ("mwms",), workers=8),

@@ -39,8 +39,9 @@ class Peers:
     def measure(
         self, name: str, task: str, workers: int, settings: dict[str, str]
     ) -> dict[str, float]:
-        """Each case's time in seconds, on two cores."""
-        count, env = str(workers), {**os.environ, **_SETTINGS, **settings}
+        """Each case's time in seconds, on two cores. "one" is one worker on one of them."""
+        cores = sorted(os.sched_getaffinity(0))[: 1 if name == "one" else 2]
+        count, env = str(1 if name == "one" else workers), {**os.environ, **_SETTINGS, **settings}
         script = [str(HERE / ("bare_worker.py" if name in ("mpi", "gloo") else "worker.py"))]
         launch = [sys.executable, "-m", "collective_strategy", "run", "-n", count]
         if name == "mpi":
@@ -51,7 +52,6 @@ class Peers:
             tools = self.horovod.absolute() / "bin"
             launch = [f"{tools}/mpirun", "-np", count, "-bind-to", "core", f"{tools}/python"]
             env["PATH"] = f"{tools}:{env['PATH']}"
-        cores = sorted(os.sched_getaffinity(0))[:2]
         result = subprocess.run(
             [*launch, *script, name, task],
             env=env,

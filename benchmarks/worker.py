@@ -25,6 +25,7 @@ def collective_strategy() -> Strategy:
 
 STRATEGIES = {
     "collective": collective_strategy,
+    "one": collective_strategy,  # One worker, on one core.
     "mwms": tf.distribute.MultiWorkerMirroredStrategy,
     "alone": tf.distribute.get_strategy,  # The ceiling: all workers compute, and never talk.
 }
@@ -172,6 +173,12 @@ def time_start(strategy: Strategy) -> Times:
     }
 
 
+def time_images(strategy: Strategy) -> Times:
+    import images  # It needs Keras 3.
+
+    return images.time_images(strategy)
+
+
 TASKS: dict[str, Callable[[Strategy], Times]] = {
     "all_reduce": time_all_reduce,
     "train": time_training,
@@ -179,6 +186,7 @@ TASKS: dict[str, Callable[[Strategy], Times]] = {
     "table": time_table,
     "fit": time_fit,
     "start": time_start,
+    "images": time_images,
 }
 
 

@@ -115,6 +115,14 @@ class HelpersTest(parameterized.TestCase):
             strategy.scale_learning_rate(lambda: 0.1)
 
     @pytest.mark.slow
+    def test_the_image_example(self):
+        launch = [sys.executable, "-m", "collective_strategy", "run", "-n", "2"]
+        result = run(*launch, ROOT / "examples/images.py", self.create_tempdir().full_path)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertGreater(float(re.findall(r"replica\(s\): (.*)%", result.stdout)[-1]), 90)
+        self.assertNotRegex(result.stderr, "cannot share|ParityWarning|auto_shard")
+
+    @pytest.mark.slow
     def test_the_recommender_example(self):
         launch = [sys.executable, "-m", "collective_strategy", "run", "-n", "2"]
         result = run(*launch, ROOT / "examples/recommender.py", self.create_tempdir().full_path)
