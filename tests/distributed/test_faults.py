@@ -219,6 +219,7 @@ class FaultTest(parameterized.TestCase):
         self.assertBetween(seconds, 0.9 if wait == "own_handler" else 0.3, 2)
 
     @combinations(transport=TRANSPORTS)
+    @pytest.mark.slow
     def test_a_survivor_saves_and_goes_on(self, transport):
         folder = self.create_tempdir().full_path
 

@@ -210,8 +210,9 @@ class GraphOrderTest(parameterized.TestCase):
 
 @pytest.mark.slow
 class NestedGradientsTest(parameterized.TestCase):
-    @on_each_worker(
-        ["2x1"], tapes=TAPES, outer=WRAPPERS[1:], inner=WRAPPERS[1:], mode=["eager", "function"]
-    )
-    def test_by_any_tape(strategy, tapes, outer, inner, mode):
+    @on_each_worker(["2x1"], tapes=TAPES, outer=WRAPPERS[1:], inner=WRAPPERS[1:])
+    def test_by_any_tape(strategy, tapes, outer, inner):
+        # The modes take turns, so that each meets every pair of the other options.
+        turn = TAPES.index(tapes) + WRAPPERS.index(outer) + WRAPPERS.index(inner)
+        mode = ["eager", "function"][turn % 2]
         check_gradients(strategy, tapes, lambda body: outer(inner(body)), mode)

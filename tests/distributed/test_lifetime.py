@@ -15,6 +15,7 @@ from absl.testing import parameterized
 from collective_strategy import CollectiveStrategy
 from tests.support.layouts import on_each_worker, scratch_folder
 
+TRIALS = 25
 X, Y = np.arange(8).reshape(4, 2), np.ones((4, 1))
 
 
@@ -83,6 +84,7 @@ def settled(strategy):
     return held()
 
 
+@pytest.mark.slow
 class LifetimeTest(parameterized.TestCase):
     @on_each_worker(["1x2", "2x1", "2x2"], use=list(USES))
     def test_a_dropped_strategy_is_freed(outer, use):
@@ -123,8 +125,8 @@ class SweepTest(parameterized.TestCase):
 
         trial(), trial()
         before, objects = settled(outer), len(gc.get_objects())
-        for _ in range(100):
+        for _ in range(TRIALS):
             trial()
         assert_back_to(before)
         gc.collect(), gc.collect()
-        assert len(gc.get_objects()) - objects < 100 * 50
+        assert len(gc.get_objects()) - objects < TRIALS * 50

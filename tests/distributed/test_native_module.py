@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 
-import ml_dtypes
 import numpy as np
 import pytest
 from absl.testing import parameterized
@@ -44,7 +43,9 @@ def kept():
 def sample(rank, dtype, shape):
     real, imaginary = np.random.default_rng(rank).integers(0, 4, (2, *shape))
     values = real + 1j * imaginary if "complex" in dtype else real
-    return values.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    if dtype == "bfloat16":  # Most workers do not need this import, which takes a second.
+        from ml_dtypes import bfloat16 as dtype
+    return values.astype(dtype)
 
 
 def memory_kib(field):
@@ -180,6 +181,7 @@ class ProcessesTest(parameterized.TestCase):
 
 
 class OwnJobTest(parameterized.TestCase):
+    @pytest.mark.slow
     def test_over_two_gibibytes_in_constant_memory(self):
         def body():
             comm = communicator()

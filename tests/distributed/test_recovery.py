@@ -104,6 +104,7 @@ class RecoveryTest(parameterized.TestCase):
         layouts.run(layout, body)
 
     @combinations(other_file=["as_written", "stale", "missing"])
+    @pytest.mark.slow
     def test_a_backup_from_mid_epoch(self, other_file):
         folder = self.folder
 

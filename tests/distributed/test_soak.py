@@ -1,9 +1,11 @@
+import pytest
 from absl.testing import parameterized
 
 from tests.support import soak
 from tests.support.layouts import combinations
 
 
+@pytest.mark.slow
 class SoakTest(parameterized.TestCase):
     @combinations(transport=soak.TRANSPORTS)
     def test_nothing_grows(self, transport):

@@ -167,6 +167,7 @@ class CheckpointTest(FilesTest):
 
 
 class BackupTest(FilesTest):
+    @pytest.mark.slow
     def test_fit_resumes_in_mid_epoch_on_other_replicas(self):
         folder = str(self.folder / "backup")
 

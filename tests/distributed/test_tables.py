@@ -49,6 +49,7 @@ class ParityTest(parameterized.TestCase):
         assert_matches_one_device(layout.replace("1x1", "2x1"), custom_loop, "adagrad", name)
 
     @over_layouts(table_scripts.FITS, ON_GPUS)
+    @pytest.mark.slow
     def test_fit_on_gpus(self, layout, script):
         assert_matches_one_device(layout, script)
 

@@ -8,6 +8,7 @@ import tempfile
 import time
 import unittest
 
+import pytest
 from absl.testing import absltest, parameterized
 
 from collective_strategy import testing
@@ -95,6 +96,7 @@ testing.run("1x0", body)
 """
 
 
+@pytest.mark.slow
 class RunnerTest(absltest.TestCase):
     def setUp(self):
         self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
