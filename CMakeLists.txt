@@ -14,8 +14,9 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN")
 # Most of a file's time goes to its headers, so files are compiled together.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
-# Fused multiply-adds would make results depend on the instruction set.
-add_compile_options(-Wall -Wextra -ffp-contract=off)
+# Fused multiply-adds would make results depend on the instruction set. A square root that sets
+# errno cannot be vectorized.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
 add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=1)
 if(COLLECTIVE_SANITIZER)
   add_compile_options(-fsanitize=${COLLECTIVE_SANITIZER} -fno-sanitize-recover=all -O1 -g1)

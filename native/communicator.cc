@@ -45,6 +45,7 @@ void AllocateOutput(Call& call, int64_t extent, const Allocator& allocate) {
   Shape shape = call.operands[0].shape;
   shape[call.axis] = extent;
   call.operands[0].output = allocate(shape);
+  call.allocates_output = true;
 }
 
 int64_t Sum(const Sizes& sizes) { return std::accumulate(sizes.begin(), sizes.end(), int64_t{0}); }
@@ -72,6 +73,19 @@ pid_t ProcessId() {
 }
 
 using Headers = std::vector<Header>;
+
+// Returns the need of the calls that must end, if some rank is in a roll call that not all have
+// come to. The other ranks then try again.
+std::optional<Need> FindUnansweredRollCall(const Headers& headers) {
+  Need least = Need::kOrdinary;
+  bool alike = true;
+  for (const Header& each : headers) {
+    least = std::max(least, each.need);
+    alike &= each.need == headers[0].need && each.digest == headers[0].digest &&
+             each.lane == headers[0].lane;
+  }
+  return least == Need::kOrdinary || alike ? std::nullopt : std::optional(least);
+}
 
 }  // namespace
 
@@ -130,8 +144,8 @@ void Communicator::Finish(const CallOptions& options) {
   }
 }
 
-// Returns false if it only told the ranks that have joined what call to make next, or only compared
-// the sites.
+// Returns false if it only told the ranks that have joined what call to make next, only compared
+// the sites, or only met another rank's roll call.
 bool Communicator::Attempt(Call& call, const Body& body) {
   const CallOptions& options = call.options;
   const uint64_t key = instance_key() + 1;
@@ -145,6 +159,10 @@ bool Communicator::Attempt(Call& call, const Body& body) {
     if (!own.refused) transport_->Stage(call);
     const Headers headers = channel.Handshake(own, wait);
     span.EndWait();
+    if (const std::optional<Need> ending = FindUnansweredRollCall(headers)) {
+      if (own.need != *ending) return false;
+      Fail(ErrorKind::kMismatch, "not all ranks came to the roll call");
+    }
     const bool any_joined =
         std::any_of(headers.begin(), headers.end(), [](const Header& each) { return each.joined; });
     bool agreed = true;
@@ -280,6 +298,25 @@ void Communicator::ReduceScatter(DType dtype, Operand tensor, Sizes splits, Redu
   });
 }
 
+void Communicator::ReduceScatterPack(DType dtype, std::vector<Operand> pack, Sizes splits,
+                                     ReduceOp op, const CallOptions& options) {
+  Call call(Operation::kReduceScatter, options);
+  call.dtype = dtype;
+  call.operands = std::move(pack);
+  call.splits = std::move(splits);
+  call.op = op;
+  Run(call, [&](const Headers&, const Wait& wait) { transport_->ReduceScatter(call, wait); });
+}
+
+void Communicator::AllGatherPack(DType dtype, std::vector<Operand> pack, Sizes splits,
+                                 const CallOptions& options) {
+  Call call(Operation::kAllGatherPack, options);
+  call.dtype = dtype;
+  call.operands = std::move(pack);
+  call.splits = std::move(splits);
+  Run(call, [&](const Headers&, const Wait& wait) { transport_->AllGatherPack(call, wait); });
+}
+
 void Communicator::Broadcast(DType dtype, Operand tensor, int root, const CallOptions& options) {
   Call call = TensorCall(Operation::kBroadcast, dtype, std::move(tensor), options);
   call.root = root;
@@ -289,6 +326,22 @@ void Communicator::Broadcast(DType dtype, Operand tensor, int root, const CallOp
 void Communicator::Barrier(const CallOptions& options) {
   Call call(Operation::kBarrier, options);
   Run(call, [](const Headers&, const Wait&) {});
+}
+
+bool Communicator::RollCall(const std::function<bool()>& is_present, bool is_dispensable,
+                            const CallOptions& options) {
+  Call call(Operation::kRollCall, options);
+  call.need = is_dispensable ? Need::kDispensableRollCall : Need::kRollCall;
+  std::vector<std::string> answers;
+  try {
+    Run(call, [&](const Headers&, const Wait& wait) {
+      answers = transport_->channel().Gather(is_present() ? "here" : "", wait);
+    });
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kMismatch) throw;
+    return false;
+  }
+  return std::count(answers.begin(), answers.end(), "") == 0;
 }
 
 std::vector<std::string> Communicator::Exchange(const std::string& bytes,

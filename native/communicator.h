@@ -62,9 +62,23 @@ class Communicator {
   void ReduceScatter(DType dtype, Operand tensor, Sizes splits, ReduceOp op,
                      const Allocator& allocate, const CallOptions& options = {});
 
+  // In these two, `splits` has each rank's rows of the first tensor, then of the second, and so on.
+  // An operand has the whole tensor's shape. The first reduces whole inputs and gives each rank its
+  // rows of them. The second takes each rank's rows and gives whole outputs.
+  void ReduceScatterPack(DType dtype, std::vector<Operand> pack, Sizes splits, ReduceOp op,
+                         const CallOptions& options = {});
+  void AllGatherPack(DType dtype, std::vector<Operand> pack, Sizes splits,
+                     const CallOptions& options = {});
+
   void Broadcast(DType dtype, Operand tensor, int root, const CallOptions& options = {});
 
   void Barrier(const CallOptions& options = {});
+
+  // Returns whether every rank's next call is this one, with `is_present` true on all once they
+  // have met. A rank that makes another call does not notice, and that call stays its next.
+  // So does one in another roll call, if only this one `is_dispensable`.
+  bool RollCall(const std::function<bool()>& is_present, bool is_dispensable,
+                const CallOptions& options = {});
 
   // Returns every rank's bytes. They are in host memory on every transport.
   std::vector<std::string> Exchange(const std::string& bytes, const CallOptions& options = {});

@@ -13,8 +13,13 @@ bool Reduces(const Call& call) {
   return call.operation == Operation::kAllReduce || call.operation == Operation::kReduceScatter;
 }
 
+// Whether all ranks cut the call's tensors alike, into a stretch for each.
+bool HasStretches(const Call& call) {
+  return call.operation == Operation::kReduceScatter || call.operation == Operation::kAllGatherPack;
+}
+
 bool SplitsRows(const Call& call) {
-  return call.operation == Operation::kAllToAll || call.operation == Operation::kReduceScatter;
+  return call.operation == Operation::kAllToAll || HasStretches(call);
 }
 
 // The axis along which ranks may differ, or -1.
@@ -45,6 +50,22 @@ std::string CheckSplits(const Sizes& splits, int64_t rows, int group_size) {
   return left ? Concat("splits ", Bracketed(splits), " do not add up to the ", rows, " rows") : "";
 }
 
+std::string CheckPackSplits(const Call& call, int group_size) {
+  if (call.splits.size() != call.operands.size() * group_size) {
+    return Concat("a pack of ", call.operands.size(), " tensors needs ", group_size,
+                  " splits for each, but has ", call.splits.size(), " in all");
+  }
+  auto first = call.splits.begin();
+  for (const Operand& operand : call.operands) {
+    if (operand.shape.empty()) return "a scalar has no rows to split";
+    const std::string problem =
+        CheckSplits(Sizes(first, first + group_size), operand.shape[0], group_size);
+    if (!problem.empty()) return problem;
+    first += group_size;
+  }
+  return "";
+}
+
 std::string FindProblem(Call& call, int group_size) {
   if (Reduces(call) && !CanReduce(call.dtype, call.op)) {
     return Concat("the ", NameOf(call.op), " of ", NameOf(call.dtype), " values is not defined");
@@ -57,6 +78,7 @@ std::string FindProblem(Call& call, int group_size) {
                   call.splits.size());
   }
   if (call.operation != Operation::kAllGather && !SplitsRows(call)) return "";
+  if (call.operands.size() != 1) return CheckPackSplits(call, group_size);
 
   const Shape& shape = call.operands[0].shape;
   const int dimensions = static_cast<int>(shape.size());
@@ -74,7 +96,7 @@ std::string FindProblem(Call& call, int group_size) {
 const char* NameOf(Operation operation) {
   constexpr const char* kNames[] = {"all_reduce", "all_gather", "all_to_all", "reduce_scatter",
                                     "broadcast",  "barrier",    "exchange",   "trade",
-                                    "split",      "join"};
+                                    "split",      "join",       "all_gather", "roll_call"};
   return kNames[static_cast<int>(operation)];
 }
 
@@ -84,7 +106,8 @@ void Call::Validate(int group_size) {
 
 Header Call::MakeHeader(uint64_t instance_key) const {
   Header header{options.lane, instance_key,     0,     sites_agree ? 0 : DigestOf(options.site),
-                arrival,      !problem.empty(), false, operation == Operation::kJoin};
+                arrival,      !problem.empty(), false, operation == Operation::kJoin,
+                need};
   if (header.refused) return header;
   Digest digest;
   digest.Add(static_cast<int>(operation)).Add(static_cast<int>(dtype)).Add(static_cast<int>(op));
@@ -96,7 +119,7 @@ Header Call::MakeHeader(uint64_t instance_key) const {
       if (i != free_axis) digest.Add(operand.shape[i]);
     }
   }
-  if (operation == Operation::kReduceScatter) {
+  if (HasStretches(*this)) {
     for (int64_t split : splits) digest.Add(split);
   }
   if (free_axis >= 0) header.extent = operands[0].shape[free_axis];
@@ -113,7 +136,7 @@ std::vector<std::string> Call::Describe() const {
     items.push_back(Concat("passed ", NameOf(dtype), Bracketed(operand.shape, FreeAxis(*this))));
   }
   items.push_back(Concat("passed only ", operands.size(), " tensor(s)"));
-  if (operation == Operation::kReduceScatter) items.push_back("passed splits " + Bracketed(splits));
+  if (HasStretches(*this)) items.push_back("passed splits " + Bracketed(splits));
   items.push_back(options.label.empty() ? "gave no label" : "was at '" + options.label + "'");
   return items;
 }

@@ -20,8 +20,10 @@ enum class Operation {
   kTrade,
   kSplit,
   kJoin,
+  kAllGatherPack,
+  kRollCall,
 };
-inline constexpr uint32_t kNumOperations = static_cast<uint32_t>(Operation::kJoin) + 1;
+inline constexpr uint32_t kNumOperations = static_cast<uint32_t>(Operation::kRollCall) + 1;
 
 const char* NameOf(Operation operation);
 
@@ -56,6 +58,10 @@ struct CallOptions {
   std::shared_ptr<void> ready;
 };
 
+// How much a call depends on the other ranks. Of calls that do not match, those that need them
+// least end with no for an answer, unless all are ordinary.
+enum class Need : uint8_t { kOrdinary, kRollCall, kDispensableRollCall };
+
 // What each rank shows the others at the start of a call.
 struct Header {
   uint64_t lane;
@@ -67,6 +73,7 @@ struct Header {
   bool device_shared;  // Its GPU also serves another group.
   // It is in Communicator::Join. Then `extent` is when it arrived, or 0 if it has said so before.
   bool joined;
+  Need need;
 };
 
 // One collective as one rank asked for it.
@@ -78,13 +85,15 @@ struct Call {
   DType dtype = DType::kUInt8;
   std::vector<Operand> operands;
   ReduceOp op = ReduceOp::kSum;
+  Need need = Need::kOrdinary;
   int root = 0;
   int axis = 0;
-  Sizes splits;
+  Sizes splits;         // The rows for each rank. In a pack, those of one tensor after another's.
   int64_t arrival = 0;  // When a join began, in microseconds.
   std::string problem;
-  bool sites_agree = false;    // An earlier attempt has compared the sites.
-  bool device_shared = false;  // Some rank's device also serves another group.
+  bool allocates_output = false;  // Only after the handshake.
+  bool sites_agree = false;       // An earlier attempt has compared the sites.
+  bool device_shared = false;     // Some rank's device also serves another group.
 
   // Fills in defaults and sets `problem`.
   void Validate(int group_size);

@@ -140,8 +140,10 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
   CallOptions options = task.options;
   options.hurried = hurried;
   options.lane = Digest().Add(task.lane).value();
+  options.timeout_seconds = TimeoutOf(task);
   options.cancelled = [&] {
     DropCancelled();
+    if (task.may_linger) AbortIfOverdue();
     return IsCancelled(task) || (interrupted_ && interrupted_(task.submitted));
   };
   std::optional<Error> failure;
@@ -214,6 +216,7 @@ void CallQueue::AbortIfGivenUp(const Task& task, const Error* error) {
 }
 
 double CallQueue::TimeoutOf(const Task& task) const {
+  if (task.may_linger) return kYearsInSeconds;
   const double own = task.options.timeout_seconds;
   return own > 0 ? own : communicator_->timeout_seconds();
 }
@@ -269,6 +272,19 @@ void CallQueue::Negotiate(const Task& task) {
       Enumerate(offers[first]), "; ", members[other].name, " in ", Enumerate(offers[other]),
       ".\nCalls match between threads of the same name, and in a v1 graph between ops that were "
       "built in the same order. Every worker must make, or fetch, the same ones.");
+}
+
+// Ends the group if a task has waited for its whole timeout behind the one that is running.
+void CallQueue::AbortIfOverdue() {
+  std::unique_lock lock(mutex_);
+  const auto overdue = std::find_if(waiting_.begin(), waiting_.end(), [&](const Task& task) {
+    return SecondsSince(task.submitted) > TimeoutOf(task);
+  });
+  if (overdue == waiting_.end()) return;
+  const std::string reason =
+      Concat("it waited ", TimeoutOf(*overdue), " s for its peers in ", overdue->lane);
+  lock.unlock();
+  communicator_->Abort(reason, ErrorKind::kTimeout);
 }
 
 void CallQueue::DropCancelled() {

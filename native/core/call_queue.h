@@ -32,6 +32,8 @@ class CallQueue {
     std::function<void(Communicator&, const CallOptions&)> run;
     std::function<void(const Error*)> done;  // Called once; null means success.
     bool may_hurry = true;                   // Whether `run` can start again after kTooEarly.
+    // Its caller may have gone on. So it has no deadline but those of the tasks that it holds up.
+    bool may_linger = false;
     std::optional<Clock::time_point> first_offered = std::nullopt;
     Clock::time_point submitted = Clock::now();
   };
@@ -39,6 +41,7 @@ class CallQueue {
   // Polled while a call waits: whether one that was submitted at that time must be cancelled.
   using Interrupted = std::function<bool(Clock::time_point)>;
   static constexpr double kPatienceSeconds = 20;
+  static constexpr double kYearsInSeconds = 1e8;
 
   // Starts a queue and its thread. Ranks that have shared no lane for `patience_seconds` are
   // reported as a mismatch. Given the `key` of a queue that has closed, it takes that one's place
@@ -74,6 +77,7 @@ class CallQueue {
   void EndTurn(Task* unfinished);
   void Negotiate(const Task& task);
   void DropCancelled();
+  void AbortIfOverdue();
   void AbortIfGivenUp(const Task& task, const Error* error);
   double TimeoutOf(const Task& task) const;
 

@@ -68,6 +68,7 @@ class Transport {
   virtual void Broadcast(const Call& call, const Wait& wait) = 0;
   // `extents[r]` is rank r's length along the axis.
   virtual void AllGather(const Call& call, const Sizes& extents, const Wait& wait) = 0;
+  virtual void AllGatherPack(const Call& call, const Wait& wait) = 0;
   // `splits[r][s]` is the number of rows that rank r sends to rank s.
   virtual void AllToAll(const Call& call, const std::vector<Sizes>& splits, const Wait& wait) = 0;
 

@@ -21,8 +21,9 @@ std::shared_ptr<void> NcclTransport::Zeros(size_t bytes) const {
   return memory;
 }
 
-void NcclTransport::Start(const Call& call, bool fresh_output, const Wait& wait,
+void NcclTransport::Start(const Call& call, const Wait& wait,
                           const std::function<void()>& enqueue) {
+  const bool fresh_output = call.allocates_output;
   // An allocation may stall behind a kernel that a peer has launched and that waits for this rank.
   engine_.Start(wait, call.device_shared || fresh_output, [&] {
     // Allocators hand out memory that the caller's stream may not have finished with, so a fresh
@@ -34,16 +35,29 @@ void NcclTransport::Start(const Call& call, bool fresh_output, const Wait& wait,
 }
 
 void NcclTransport::GatherSpans(const void* own, void* output, const std::vector<Span>& spans) {
-  engine_.Launch([&] {
-    if (AllAlike(spans)) {
-      return engine_.Issue(&NcclLibrary::ncclAllGather, own, output, spans[0].length, kUInt8);
-    }
-    for (int r = 0; r < size_; ++r) {
-      if (spans[r].length == 0) continue;
-      void* to = At(output, spans[r].begin);
-      engine_.Issue(&NcclLibrary::ncclBroadcast, r == rank_ ? own : to, to, spans[r].length, kUInt8,
-                    r);
-    }
+  engine_.Launch([&] { IssueGather(own, output, spans); });
+}
+
+void NcclTransport::IssueGather(const void* own, void* output, const std::vector<Span>& spans) {
+  if (spans.back().end() == 0) return;
+  if (AllAlike(spans)) {
+    return engine_.Issue(&NcclLibrary::ncclAllGather, own, output, spans[0].length, kUInt8);
+  }
+  for (int r = 0; r < size_; ++r) {
+    if (spans[r].length == 0) continue;
+    void* to = At(output, spans[r].begin);
+    engine_.Issue(&NcclLibrary::ncclBroadcast, r == rank_ ? own : to, to, spans[r].length, kUInt8,
+                  r);
+  }
+}
+
+void NcclTransport::AllGatherPack(const Call& call, const Wait& wait) {
+  if (call.CountBytes() == 0) return;
+  Start(call, wait, [&] {
+    engine_.Launch([&] {
+      for (size_t i = 0; i < call.operands.size(); ++i)
+        IssueGather(call.operands[i].input, call.operands[i].output, StretchesOf(call, i));
+    });
   });
 }
 
@@ -53,7 +67,7 @@ void NcclTransport::AllGather(const Call& call, const Sizes& extents, const Wait
   const std::vector<Span> columns = LayOut(extents, RowBytes(call));
   const size_t pitch = columns.back().end(), own_width = columns[rank_].length;
   if (rows * pitch == 0) return;
-  Start(call, true, wait, [&] {
+  Start(call, wait, [&] {
     // Wide rows are gathered in place, one by one. Narrow ones go through the scratch in batches.
     const size_t step = std::max<size_t>(kScratchBytes / pitch, 1);
     for (size_t row = 0; row < rows; row += step) {
@@ -74,7 +88,7 @@ void NcclTransport::AllToAll(const Call& call, const std::vector<Sizes>& splits,
   const Operand& tensor = call.operands[0];
   const std::vector<Span> sent = LayOut(splits[rank_], RowBytes(call));
   const std::vector<Span> received = LayOut(Column(splits, rank_), RowBytes(call));
-  Start(call, true, wait, [&] {
+  Start(call, wait, [&] {
     engine_.Copy(At(tensor.output, received[rank_].begin), At(tensor.input, sent[rank_].begin),
                  sent[rank_].length);
     engine_.Launch([&] {
@@ -95,7 +109,7 @@ void NcclTransport::AllToAll(const Call& call, const std::vector<Sizes>& splits,
 void NcclTransport::Broadcast(const Call& call, const Wait& wait) {
   if (call.CountBytes() == 0) return;
   const Operand& tensor = call.operands[0];
-  Start(call, false, wait, [&] {
+  Start(call, wait, [&] {
     engine_.Launch([&] {
       engine_.Issue(&NcclLibrary::ncclBroadcast, tensor.input, tensor.output, call.CountBytes(),
                     kUInt8, call.root);

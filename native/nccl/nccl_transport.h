@@ -34,6 +34,7 @@ class NcclTransport final : public Transport {
   void ReduceScatter(const Call& call, const Wait& wait) override;
   void Broadcast(const Call& call, const Wait& wait) override;
   void AllGather(const Call& call, const Sizes& extents, const Wait& wait) override;
+  void AllGatherPack(const Call& call, const Wait& wait) override;
   void AllToAll(const Call& call, const std::vector<Sizes>& splits, const Wait& wait) override;
   std::unique_ptr<Transport> Subgroup(const Group& group, const Bootstrap& bootstrap,
                                       const Wait& wait) override;
@@ -56,9 +57,12 @@ class NcclTransport final : public Transport {
   void CheckSelf(const Wait& wait);
   void LoadDivision(const Wait& wait);
   bool DividesRightly();
-  void Start(const Call& call, bool fresh_output, const Wait& wait,
-             const std::function<void()>& enqueue);
+  void Start(const Call& call, const Wait& wait, const std::function<void()>& enqueue);
   void GatherSpans(const void* own, void* output, const std::vector<Span>& spans);
+  // These two make NCCL calls for one tensor, within a launch.
+  void IssueGather(const void* own, void* output, const std::vector<Span>& spans);
+  void IssueReduceScatter(const Direct& direct, const Operand& tensor,
+                          const std::vector<Span>& parts);
 
   // Puts a call's reduction in NCCL's terms, unless NCCL lacks it.
   std::optional<Direct> FindDirect(const Call& call) const;

@@ -43,7 +43,7 @@ std::optional<NcclTransport::Direct> NcclTransport::FindDirect(const Call& call)
 void NcclTransport::AllReduce(const Call& call, const Wait& wait) {
   if (call.CountBytes() == 0) return;
   const auto direct = FindDirect(call);
-  Start(call, false, wait, [&] {
+  Start(call, wait, [&] {
     std::vector<Operand> small, large;
     size_t small_bytes = 0;
     for (const Operand& operand : call.operands) {
@@ -110,30 +110,44 @@ void NcclTransport::Divide(const Direct& direct, void* to, const void* from, siz
 
 void NcclTransport::ReduceScatter(const Call& call, const Wait& wait) {
   if (call.CountBytes() == 0) return;
-  const Operand& tensor = call.operands[0];
-  const std::vector<Span> parts = LayOut(call.splits, RowBytes(call));
   const auto direct = FindDirect(call);
-  const auto input_of = [&](int r) { return At(tensor.input, parts[r].begin); };
-  const auto output_of = [&](int r) { return r == rank_ ? tensor.output : nullptr; };
-  Start(call, true, wait, [&] {
+  const auto for_each_tensor = [&](const auto& visit) {
+    for (size_t i = 0; i < call.operands.size(); ++i) visit(call.operands[i], StretchesOf(call, i));
+  };
+  Start(call, wait, [&] {
     if (!direct || direct->divides_first) {  // The input must not be divided in place.
-      for (int r = 0; r < size_; ++r)
-        ReduceIndirectly(call, input_of(r), output_of(r), parts[r].length);
-      return;
+      return for_each_tensor([&](const Operand& tensor, const std::vector<Span>& parts) {
+        for (int r = 0; r < size_; ++r) {
+          ReduceIndirectly(call, At(tensor.input, parts[r].begin),
+                           r == rank_ ? tensor.output : nullptr, parts[r].length);
+        }
+      });
     }
     engine_.Launch([&] {
-      if (AllAlike(parts)) {
-        return engine_.Issue(&NcclLibrary::ncclReduceScatter, tensor.input, tensor.output,
-                             parts[0].length / direct->element_bytes, direct->type, direct->op);
-      }
-      for (int r = 0; r < size_; ++r) {
-        if (parts[r].length == 0) continue;
-        engine_.Issue(&NcclLibrary::ncclReduce, input_of(r), output_of(r),
-                      parts[r].length / direct->element_bytes, direct->type, direct->op, r);
-      }
+      for_each_tensor([&](const Operand& tensor, const std::vector<Span>& parts) {
+        IssueReduceScatter(*direct, tensor, parts);
+      });
     });
-    if (direct->divides_last) Divide(*direct, tensor.output, tensor.output, parts[rank_].length);
+    if (!direct->divides_last) return;
+    for_each_tensor([&](const Operand& tensor, const std::vector<Span>& parts) {
+      Divide(*direct, tensor.output, tensor.output, parts[rank_].length);
+    });
   });
+}
+
+void NcclTransport::IssueReduceScatter(const Direct& direct, const Operand& tensor,
+                                       const std::vector<Span>& parts) {
+  if (parts.back().end() == 0) return;
+  if (AllAlike(parts)) {
+    return engine_.Issue(&NcclLibrary::ncclReduceScatter, tensor.input, tensor.output,
+                         parts[0].length / direct.element_bytes, direct.type, direct.op);
+  }
+  for (int r = 0; r < size_; ++r) {
+    if (parts[r].length == 0) continue;
+    engine_.Issue(&NcclLibrary::ncclReduce, At(tensor.input, parts[r].begin),
+                  r == rank_ ? tensor.output : nullptr, parts[r].length / direct.element_bytes,
+                  direct.type, direct.op, r);
+  }
 }
 
 void NcclTransport::ReduceIndirectly(const Call& call, const void* input, void* output,

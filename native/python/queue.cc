@@ -2,6 +2,7 @@
 
 #include <pybind11/stl.h>
 
+#include <condition_variable>
 #include <future>
 
 #include "native/core/call_queue.h"
@@ -107,6 +108,64 @@ std::vector<py::bytes> ExchangeOnQueues(const std::vector<QueueOwner*>& owners, 
   return {answers.at(0).messages.begin(), answers.at(0).messages.end()};
 }
 
+// One worker's side of a roll call. Its calls stay in the queues after it has stopped waiting,
+// because on UCX they cannot be withdrawn. They then tell the others that it has gone on.
+struct Attendance {
+  std::mutex mutex;
+  std::condition_variable changed;
+  size_t unfinished = 0;
+  bool has_met = false, has_gone_on = false, all_came = true;
+  std::optional<Error> failure;
+};
+
+CallQueue::Task RollCallTask(const std::shared_ptr<Attendance>& state, const std::string& lane,
+                             bool is_dispensable) {
+  CallQueue::Task task{lane, {}, nullptr, nullptr};
+  task.may_hurry = false;
+  task.may_linger = is_dispensable;
+  task.run = [state, is_dispensable](Communicator& communicator, const CallOptions& options) {
+    const auto is_present = [&] {
+      const std::lock_guard lock(state->mutex);
+      return state->has_met = !state->has_gone_on;
+    };
+    const bool all_came = communicator.RollCall(is_present, is_dispensable, options);
+    const std::lock_guard lock(state->mutex);
+    state->all_came &= all_came;
+  };
+  task.done = [state](const Error* error) {
+    const std::lock_guard lock(state->mutex);
+    if (error) state->failure = *error;
+    --state->unfinished;
+    state->changed.notify_all();
+  };
+  return task;
+}
+
+// Returns whether all workers make this call next. With no `patience_seconds` it waits as any call
+// does. With some, it gives false after so long.
+bool RollCallOnQueues(const std::vector<QueueOwner*>& owners, const std::string& lane,
+                      const std::string& label, std::optional<double> patience_seconds) {
+  std::vector<std::shared_ptr<CallQueue>> queues;
+  for (const QueueOwner* owner : owners) queues.push_back(owner->queue());
+  const auto state = std::make_shared<Attendance>();
+  state->unfinished = queues.size();
+  const WithoutGil release;
+  for (const auto& queue : std::exchange(queues, {})) {
+    CallQueue::Task task = RollCallTask(state, lane, patience_seconds.has_value());
+    task.options.label = label;
+    queue->Submit(std::move(task));
+  }
+  std::unique_lock lock(state->mutex);
+  const auto has_ended = [&] { return state->unfinished == 0; };
+  const std::chrono::duration<double> patience(
+      patience_seconds.value_or(CallQueue::kYearsInSeconds));
+  state->has_gone_on = !state->changed.wait_for(lock, patience, has_ended) && !state->has_met;
+  if (state->has_gone_on) return false;
+  state->changed.wait(lock, has_ended);
+  if (state->failure) throw *state->failure;
+  return state->all_came;
+}
+
 }  // namespace
 
 void BindQueue(py::module_& module) {
@@ -119,6 +178,7 @@ void BindQueue(py::module_& module) {
       .def("abort", &QueueOwner::Abort, "reason"_a)
       .def("close", &QueueOwner::Close);
   module.def("_exchange", ExchangeOnQueues, "queues"_a, "message"_a, "lane"_a, "label"_a);
+  module.def("_roll_call", RollCallOnQueues, "queues"_a, "lane"_a, "label"_a, "patience_seconds"_a);
 }
 
 }  // namespace collective::python

@@ -128,15 +128,21 @@ void ShmTransport::PostParts(const void* input, const std::vector<Span>& parts, 
 }
 
 void ShmTransport::ReduceScatter(const Call& call, const Wait& wait) {
-  const Operand& tensor = call.operands[0];
-  const std::vector<Span> parts = LayOut(call.splits, RowBytes(call));
-  for (size_t offset = 0, longest = Longest(parts); offset < longest; offset += part_bytes_) {
-    PostParts(tensor.input, parts, offset);
+  const std::vector<Pack> packs = PacksByRank(call, size_);
+  for (size_t offset = 0, longest = Longest(packs); offset < longest; offset += part_bytes_) {
+    const auto part_of = [&](int r) {
+      return Span{0, packs[r].bytes()}.Window(offset, part_bytes_);
+    };
+    for (int r = 0; r < size_; ++r) {
+      const Span part = part_of(r);
+      if (r != rank_)
+        packs[r].ReadInputs(part.begin, part.length, rounds_.outbox() + r * part_bytes_);
+    }
     rounds_.Advance(wait);
-    const Span own = parts[rank_].Window(offset, part_bytes_);
-    if (own.length == 0) continue;
-    ReduceInboxes(call, rank_ * part_bytes_, At(tensor.input, own.begin), At(tensor.output, offset),
-                  own.length);
+    packs[rank_].ForEachPiece(part_of(rank_).begin, part_of(rank_).length,
+                              [&](const void* own, void* output, size_t at, size_t bytes) {
+                                ReduceInboxes(call, rank_ * part_bytes_ + at, own, output, bytes);
+                              });
   }
 }
 
@@ -165,19 +171,24 @@ void ShmTransport::SwapParts(const Operand& tensor, const std::vector<Span>& sen
 }
 
 void ShmTransport::AllGather(const Call& call, const Sizes& extents, const Wait& wait) {
-  const Operand& tensor = call.operands[0];
-  const size_t rows = CountElements(tensor.shape, 0, call.axis), step = rounds_.box_bytes();
-  const std::vector<Span> columns = LayOut(extents, RowBytes(call));
-  for (size_t offset = 0, longest = rows * Longest(columns); offset < longest; offset += step) {
-    const auto part_of = [&](int r) {
-      return Span{0, rows * columns[r].length}.Window(offset, step);
-    };
-    const char* own = At(tensor.input, part_of(rank_).begin);
-    CopyBytes(rounds_.outbox(), own, part_of(rank_).length);
+  GatherParts(Gathering(call, extents), wait);
+}
+
+void ShmTransport::AllGatherPack(const Call& call, const Wait& wait) {
+  const std::vector<Pack> packs = PacksByRank(call, size_);
+  GatherParts(Gathering(packs, rank_), wait);
+}
+
+void ShmTransport::GatherParts(const Gathering& gathering, const Wait& wait) {
+  const size_t step = rounds_.box_bytes();
+  for (size_t offset = 0, longest = Longest(gathering.sent); offset < longest; offset += step) {
+    const auto part_of = [&](int r) { return gathering.sent[r].Window(offset, step); };
+    gathering.read_own(part_of(rank_), rounds_.outbox());
+    // Now, while the box is in this core's cache.
+    gathering.deliver(rank_, part_of(rank_), rounds_.outbox());
     rounds_.Advance(wait);
     for (int r = 0; r < size_; ++r) {
-      ScatterRows(At(tensor.output, 0), columns.back().end(), columns[r], part_of(r),
-                  r == rank_ ? own : rounds_.inbox(r));
+      if (r != rank_) gathering.deliver(r, part_of(r), rounds_.inbox(r));
     }
   }
 }

@@ -34,6 +34,7 @@ class ShmTransport final : public Transport, public Channel {
   void ReduceScatter(const Call& call, const Wait& wait) override;
   void Broadcast(const Call& call, const Wait& wait) override;
   void AllGather(const Call& call, const Sizes& extents, const Wait& wait) override;
+  void AllGatherPack(const Call& call, const Wait& wait) override;
   void AllToAll(const Call& call, const std::vector<Sizes>& splits, const Wait& wait) override;
   std::unique_ptr<Transport> Subgroup(const Group& group, const Bootstrap& bootstrap,
                                       const Wait& wait) override;
@@ -46,6 +47,7 @@ class ShmTransport final : public Transport, public Channel {
  private:
   bool IsSmall(size_t bytes) const;
   void AllReduceLarge(const Call& call, const Pack& pack, const Wait& wait);
+  void GatherParts(const Gathering& gathering, const Wait& wait);
   void PostParts(const void* input, const std::vector<Span>& parts, size_t offset);
   void ReduceInboxes(const Call& call, size_t box_offset, const void* own, void* output,
                      size_t bytes);

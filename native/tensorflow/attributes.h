@@ -25,6 +25,9 @@ struct Attributes {
   int axis = 0;
   int place = 0;   // In its graph; the last number of its site.
   int index = -1;  // In a batch.
+  // Of a pack of shards: each rank's elements of each tensor, and the outputs' shapes.
+  Sizes counts;
+  std::vector<tensorflow::TensorShape> shapes;
 
   absl::Status Read(const tensorflow::OpKernelConstruction& node) {
     float timeout_seconds;
@@ -36,6 +39,8 @@ struct Attributes {
     TF_RETURN_IF_ERROR(node.GetAttr("timeout_seconds", &timeout_seconds));
     if (node.HasAttr("root")) TF_RETURN_IF_ERROR(node.GetAttr("root", &root));
     if (node.HasAttr("axis")) TF_RETURN_IF_ERROR(node.GetAttr("axis", &axis));
+    if (node.HasAttr("counts")) TF_RETURN_IF_ERROR(node.GetAttr("counts", &counts));
+    if (node.HasAttr("shapes")) TF_RETURN_IF_ERROR(node.GetAttr("shapes", &shapes));
     if (node.HasAttr("index")) TF_RETURN_IF_ERROR(node.GetAttr("index", &index));
     if (node.HasAttr("deferred")) TF_RETURN_IF_ERROR(node.GetAttr("deferred", &options.deferred));
     if (node.HasAttr("reduction")) TF_RETURN_IF_ERROR(node.GetAttr("reduction", &reduction));
@@ -48,6 +53,22 @@ struct Attributes {
     dtype = FindDType(type).value_or(dtype);
     op = FindReduceOp(reduction).value_or(op);
     return absl::OkStatus();
+  }
+
+  // Makes the call of an op on a pack of shards. The operands have their inputs' shapes.
+  void MoveShards(Operation operation, std::vector<Operand> pack, Communicator& communicator,
+                  CallOptions options) const {
+    const bool gathers = operation == Operation::kAllGatherPack;
+    const size_t size = communicator.size();
+    for (size_t i = 0; i < pack.size(); ++i) {
+      int64_t own = CountElements(pack[i].shape), whole = shapes[i].num_elements();
+      if (!gathers) std::swap(own, whole);
+      if (counts.size() != pack.size() * size || counts[i * size + communicator.rank()] != own)
+        options.problem = "its shards were cut for another group, or another shape";
+      pack[i].shape = {whole};
+    }
+    gathers ? communicator.AllGatherPack(dtype, std::move(pack), counts, options)
+            : communicator.ReduceScatterPack(dtype, std::move(pack), counts, op, options);
   }
 
   absl::Status ToStatus(const Error& error) const { return collective::ToStatus(queue_key, error); }

@@ -91,6 +91,25 @@ class StartAllReduceKernel final : public StartKernel {
   }
 };
 
+class StartReduceScatterPackKernel final : public StartKernel {
+ public:
+  using StartKernel::StartKernel;
+
+  RunCall Prepare(OpKernelContext* context, CallOptions& options, Started& started) override {
+    std::vector<Operand> pack = InputsAndShapedOutputs(context, attributes_, options);
+    std::vector<Tensor> inputs;
+    for (int i = 0; i < CountResults(context); ++i) {
+      inputs.push_back(context->input(kFirstTensor + i));
+      if (!context->mutable_output(i)) context->set_output(i, inputs.back());
+      started.outputs.push_back(*context->mutable_output(i));
+    }
+    return [given = attributes_, pack = std::move(pack), inputs = std::move(inputs)](
+               Communicator& communicator, const CallOptions& options) {
+      given.MoveShards(Operation::kReduceScatter, pack, communicator, options);
+    };
+  }
+};
+
 class StartAllGatherKernel final : public StartKernel {
  public:
   using StartKernel::StartKernel;
@@ -145,6 +164,7 @@ class AwaitKernel final : public tensorflow::AsyncOpKernel {
 };
 
 REGISTER_COLLECTIVE_KERNELS(StartAllReduce, );
+REGISTER_COLLECTIVE_KERNELS(StartReduceScatterPack, );
 REGISTER_COLLECTIVE_KERNELS(StartAllGather, );
 REGISTER_COLLECTIVE_KERNELS(Await, );
 

@@ -53,6 +53,19 @@ inline Operand InputAndOutput(tensorflow::OpKernelContext* context, int index,
   return operand;
 }
 
+// The inputs of an op on a pack of shards, with new outputs of the given shapes.
+inline std::vector<Operand> InputsAndShapedOutputs(tensorflow::OpKernelContext* context,
+                                                   const Attributes& given, CallOptions& options) {
+  std::vector<Operand> pack;
+  for (int i = 0; i < CountResults(context); ++i) {
+    tensorflow::Tensor* output;
+    const absl::Status status = context->allocate_output(i, given.shapes.at(i), &output);
+    if (!status.ok()) options.problem = status.message();
+    pack.emplace_back(Input(context, i)).output = status.ok() ? output->data() : nullptr;
+  }
+  return pack;
+}
+
 // Makes the call wait for its inputs: on a GPU, TensorFlow has only queued the kernels that write
 // the inputs. The tensors must stay alive until the task is done, which is once NCCL's stream has
 // finished with them.

@@ -1,5 +1,7 @@
 #include "native/core/live_ranks.h"
 #include "native/tensorflow/collective_kernel.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/framework/resource_var.h"
 
 namespace collective {
 namespace {
@@ -138,6 +140,68 @@ class ReduceScatterKernel final : public TensorKernel {
   }
 };
 
+template <Operation kOperation>
+class ShardsKernel final : public CollectiveKernel {
+ public:
+  using CollectiveKernel::CollectiveKernel;
+
+  RunCall Prepare(Context* context, CallOptions& options) override {
+    return [this, pack = InputsAndShapedOutputs(context, attributes_, options)](
+               Communicator& communicator, const CallOptions& options) {
+      attributes_.MoveShards(kOperation, pack, communicator, options);
+    };
+  }
+};
+
+using ReduceScatterPackKernel = ShardsKernel<Operation::kReduceScatter>;
+using AllGatherPackKernel = ShardsKernel<Operation::kAllGatherPack>;
+
+// A new buffer for each weight at each step would leave holes in the C library's heap.
+class AllGatherIntoVariablesKernel final : public CollectiveKernel {
+ public:
+  using CollectiveKernel::CollectiveKernel;
+
+  RunCall Prepare(Context* context, CallOptions& options) override {
+    const int count = attributes_.shapes.size();
+    const auto targets = std::make_shared<std::vector<Target>>(count);
+    std::vector<Operand> pack;
+    for (int i = 0; i < count; ++i) {
+      const absl::Status status = Find(context, i, (*targets)[i]);
+      if (!status.ok()) options.problem = status.message();
+      pack.emplace_back(Input(context, i)).output = (*targets)[i].buffer.data();
+    }
+    return [this, targets, pack = std::move(pack)](Communicator& communicator,
+                                                   const CallOptions& options) {
+      attributes_.MoveShards(Operation::kAllGatherPack, pack, communicator, options);
+      for (Target& target : *targets) {
+        const tensorflow::mutex_lock lock(*target.variable->mu());
+        *target.variable->tensor() = std::move(target.buffer);
+      }
+    };
+  }
+
+ private:
+  struct Target {
+    tensorflow::core::RefCountPtr<tensorflow::Var> variable;
+    Tensor buffer;  // The variable's own, unless an earlier read still shares that.
+  };
+
+  absl::Status Find(Context* context, int index, Target& target) const {
+    const int handle = kFirstTensor + attributes_.shapes.size() + index;
+    TF_RETURN_IF_ERROR(LookupResource(context, HandleFromInput(context, handle), &target.variable));
+    const tensorflow::mutex_lock lock(*target.variable->mu());
+    const Tensor& value = *target.variable->tensor();
+    if (value.shape() != attributes_.shapes[index] ||
+        value.dtype() != context->input_dtype(kFirstTensor)) {
+      return absl::InvalidArgumentError("a variable has another shape or dtype than its shards");
+    }
+    if (!value.RefCountIsOne())
+      return context->allocate_temp(value.dtype(), value.shape(), &target.buffer);
+    target.buffer = value;
+    return absl::OkStatus();
+  }
+};
+
 class ExchangeKernel final : public CollectiveKernel {
  public:
   using CollectiveKernel::CollectiveKernel;
@@ -212,12 +276,18 @@ REGISTER_KERNEL_BUILDER(
     Name("CollectiveStrategyLiveRank").Device(tensorflow::DEVICE_GPU).HostMemory("value"),
     LiveRankKernel);
 
+REGISTER_KERNEL_BUILDER(
+    Name("CollectiveStrategyAllGatherIntoVariables").Device(tensorflow::DEVICE_CPU),
+    AllGatherIntoVariablesKernel);
+
 REGISTER_COLLECTIVE_KERNELS(AllReduce, );
 REGISTER_COLLECTIVE_KERNELS(Broadcast, );
 REGISTER_COLLECTIVE_KERNELS(AllGather, .HostMemory("sizes"));
 REGISTER_COLLECTIVE_KERNELS(AllToAll,
                             .HostMemory("splits").HostMemory("problem").HostMemory("sizes"));
 REGISTER_COLLECTIVE_KERNELS(ReduceScatter, .HostMemory("splits"));
+REGISTER_COLLECTIVE_KERNELS(ReduceScatterPack, );
+REGISTER_COLLECTIVE_KERNELS(AllGatherPack, );
 REGISTER_COLLECTIVE_KERNELS(Exchange, .HostMemory("message").HostMemory("messages"));
 REGISTER_COLLECTIVE_KERNELS(Trade, .HostMemory("sent").HostMemory("received"));
 REGISTER_COLLECTIVE_KERNELS(Join, .HostMemory("last"));

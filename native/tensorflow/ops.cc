@@ -52,6 +52,19 @@ absl::Status UnknownAlongAxis(InferenceContext* context) {
   return UnknownAlong(context, axis);
 }
 
+absl::Status GivenShapes(InferenceContext* context) {
+  std::vector<tensorflow::TensorShape> shapes;
+  TF_RETURN_IF_ERROR(context->GetAttr("shapes", &shapes));
+  if (static_cast<int>(shapes.size()) != context->num_outputs() - 1)
+    return absl::InvalidArgumentError("There must be one of `shapes` for each tensor");
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    ShapeHandle shape;
+    TF_RETURN_IF_ERROR(context->MakeShapeFromTensorShape(shapes[i], &shape));
+    context->set_output(i, shape);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Messages(InferenceContext* context) { return OneForEachReplica(context, 0); }
 
 // `token`, `path`, `place` and `done` keep the ops in order; see cross_device/sites.py. `lane` is
@@ -93,6 +106,20 @@ REGISTER_COLLECTIVE("ReduceScatter", UnknownRows, TENSOR("reduced"))
     .Input("splits: int64")
     .Attr("reduction: string");
 
+// In these, replica r has `counts[t * group_size + r]` elements of tensor t, and the outputs have
+// the given `shapes`.
+#define SHARDS .Attr("counts: list(int)").Attr("shapes: list(shape)")
+
+REGISTER_COLLECTIVE("ReduceScatterPack", GivenShapes, PACK("shards") SHARDS);
+
+REGISTER_COLLECTIVE("AllGatherPack", GivenShapes, PACK("gathered") SHARDS);
+
+// Writes the gathered tensors straight to variables in host memory.
+REGISTER_COLLECTIVE("AllGatherIntoVariables", SameShapes,
+                    .Input("tensors: N * T").Input("variables: N * resource") SHARDS)
+    .Attr("N: int >= 1")
+    .Attr("T: type");
+
 REGISTER_COLLECTIVE("Exchange", Messages, .Input("message: string").Output("messages: string"));
 
 REGISTER_COLLECTIVE("Trade", Messages, .Input("sent: string").Output("received: string"));
@@ -103,6 +130,10 @@ REGISTER_COLLECTIVE("Join", tensorflow::shape_inference::ScalarShape, .Output("l
 // outputs mean nothing until they have passed through an Await with the same `index`.
 REGISTER_COLLECTIVE("StartAllReduce", SameShapes, PACK("pending"))
     .Attr("reduction: string")
+    .Attr("index: int >= 0")
+    .Attr("deferred: bool");
+
+REGISTER_COLLECTIVE("StartReduceScatterPack", GivenShapes, PACK("pending") SHARDS)
     .Attr("index: int >= 0")
     .Attr("deferred: bool");
 

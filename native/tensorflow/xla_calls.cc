@@ -66,6 +66,8 @@ class CompiledCalls {
 void Run(const CompiledCall& call, const std::vector<Operand>& operands, const Shape& result_shape,
          Communicator& communicator, const CallOptions& options) {
   const Attributes& given = call.attributes;
+  if (!given.shapes.empty())
+    return given.MoveShards(call.operation, operands, communicator, options);
   const Allocator output = [&](const Shape& shape) {
     if (shape != result_shape) throw std::runtime_error("XLA compiled it for another group size");
     return operands[0].output;
@@ -255,7 +257,8 @@ class Compiler final : public tensorflow::XlaOpKernel {
 
     std::vector<xla::XlaOp> operands(1);
     TF_RETURN_IF_ERROR(context->ReadVariableInput(0, tensorflow::DT_FLOAT, nullptr, &operands[0]));
-    const int done = context->num_outputs() - 1, num_tensors = kInPlace ? done : 1;
+    const bool has_shards = !attributes_.shapes.empty();
+    const int done = context->num_outputs() - 1, num_tensors = kInPlace || has_shards ? done : 1;
     for (int i = 0; i < num_tensors; ++i) operands.push_back(context->Input(kFirstTensor + i));
     std::vector<xla::Shape> shapes;
     std::vector<std::pair<xla::ShapeIndex, std::pair<int64_t, xla::ShapeIndex>>> aliases;
@@ -273,7 +276,11 @@ class Compiler final : public tensorflow::XlaOpKernel {
       xla::LayoutUtil::SetToDefaultLayout(&shapes.emplace_back(shape));
     }
     std::vector<xla::Shape> results = shapes;
-    if (!kInPlace) TF_RETURN_IF_ERROR(Resize(context, call, results[1]));
+    for (int i = 0; has_shards && i < num_tensors; ++i) {
+      xla::Shape& result = results[i + 1];
+      result = xla::ShapeUtil::MakeShape(result.element_type(), attributes_.shapes[i].dim_sizes());
+    }
+    if (!kInPlace && !has_shards) TF_RETURN_IF_ERROR(Resize(context, call, results[1]));
 
     const xla::XlaOp tuple = xla::CustomCallWithLayout(
         context->builder(), kTarget, operands, xla::ShapeUtil::MakeTupleShape(results), shapes,
@@ -351,6 +358,8 @@ REGISTER_COMPILER("Broadcast", LANE, Compiler<Operation::kBroadcast>);
 REGISTER_COMPILER("AllGather", LANE, Compiler<Operation::kAllGather>);
 REGISTER_COMPILER("AllToAll", LANE_AND_SPLITS, Compiler<Operation::kAllToAll>);
 REGISTER_COMPILER("ReduceScatter", LANE_AND_SPLITS, Compiler<Operation::kReduceScatter>);
+REGISTER_COMPILER("ReduceScatterPack", LANE, Compiler<Operation::kReduceScatter>);
+REGISTER_COMPILER("AllGatherPack", LANE, Compiler<Operation::kAllGatherPack>);
 REGISTER_COMPILER("StartAllReduce", LANE, StartAllReduceCompiler);
 REGISTER_COMPILER("StartAllGather", LANE, StartAllGatherCompiler);
 REGISTER_COMPILER("Await", LANE, AwaitCompiler);

@@ -36,6 +36,21 @@ std::vector<Span> PlanBlocks(const Call& call, size_t limit) {
   return blocks;
 }
 
+// Where a step's parts lie in the staging area: those that one rank carries are together.
+struct Staged {
+  Staged(const std::vector<std::vector<int>>& carried, const std::vector<size_t>& lengths)
+      : by_rank(lengths.size()) {
+    for (const std::vector<int>& ranks : carried) {
+      const size_t begin = bytes;
+      for (int r : ranks) by_rank[r] = {std::exchange(bytes, bytes + lengths[r]), lengths[r]};
+      by_carrier.push_back({begin, bytes - begin});
+    }
+  }
+
+  std::vector<Span> by_rank, by_carrier;
+  size_t bytes = 0;
+};
+
 Call LocalCall(Operation operation, DType dtype, const void* input, void* output, size_t bytes) {
   static const CallOptions* const kNone = new CallOptions;
   Call call(operation, *kNone);
@@ -171,25 +186,81 @@ void UcxTransport::ShareOnNode(void* data, const std::vector<Span>& stretches, c
       lengths, wait);
 }
 
-void UcxTransport::ReduceScatter(const Call& call, const Wait& wait) {
-  const Operand& tensor = call.operands[0];
-  const std::vector<Span> parts = LayOut(call.splits, RowBytes(call));
-  if (IsFlat())
-    return lane_.ReduceScatter(call.dtype, call.op, tensor.input, parts, tensor.output, wait);
+std::vector<std::vector<int>> UcxTransport::Carried() const {
+  std::vector<std::vector<int>> carried(neighbours().size());
+  for (int r = 0; r < group_.size(); ++r)
+    carried[layout_.place_of[r] % neighbours().size()].push_back(r);
+  return carried;
+}
 
-  // Reducing all and keeping a part sends twice the least possible, whatever the nodes' sizes.
-  const PartialForm form(call.dtype, call.op);
-  const Span whole{0, call.CountBytes()}, own = parts[group_.rank];
-  const size_t growth = form.growth(), limit = kBlockBytes / growth;
-  for (size_t offset = 0; offset < whole.length; offset += limit) {
-    const Span block = whole.Window(offset, limit);
-    char* partial = Staging(block.length * growth);
-    form.Widen(At(tensor.input, offset), partial, block.length);
-    CombinePartials(form, partial, partial, block.length * growth, wait);
-    const size_t begin = std::max(own.begin, offset), end = std::min(own.end(), block.end());
-    if (begin >= end) continue;
-    form.Finish(partial + (begin - offset) * growth, At(tensor.output, begin - own.begin),
-                end - begin, group_.size());
+// With one rank a node, a large tensor is sent from where it lies.
+void UcxTransport::ReduceScatter(const Call& call, const Wait& wait) {
+  Call rest = call;
+  rest.operands.clear();
+  rest.splits.clear();
+  for (size_t index = 0; index < call.operands.size(); ++index) {
+    const Operand& tensor = call.operands[index];
+    const std::vector<Span> parts = StretchesOf(call, index);
+    if (IsFlat() && parts.back().end() >= kInPlaceBytes) {
+      lane_.ReduceScatter(call.dtype, call.op, tensor.input, parts, tensor.output, wait);
+      continue;
+    }
+    const auto splits = call.splits.begin() + index * group_.size();
+    rest.operands.push_back(tensor);
+    rest.splits.insert(rest.splits.end(), splits, splits + group_.size());
+  }
+  ReduceScatterStaged(rest, wait);
+}
+
+// An all-gather run backwards. A node reduces each rank's part in shared memory, and one of its
+// ranks sends that to the part's owner. So a node sends every part but its own once.
+void UcxTransport::ReduceScatterStaged(const Call& call, const Wait& wait) {
+  const PartialForm form =
+      IsFlat() ? PartialForm::Plain(call.dtype, call.op) : PartialForm(call.dtype, call.op);
+  const size_t growth = form.growth(), element = SizeOf(form.dtype());
+  const int rank = group_.rank, size = group_.size(), own_node = layout_.node_of[rank];
+  const std::vector<Pack> packs = PacksByRank(call, size);
+  const std::vector<std::vector<int>> carried = Carried();
+  const std::vector<int> senders = layout_.Across(place());
+  const size_t step = std::max<size_t>(kBlockBytes / growth / size / 64 * 64, 16 << 10);
+  for (size_t offset = 0, longest = Longest(packs); offset < longest; offset += step) {
+    std::vector<size_t> lengths;
+    for (const Pack& pack : packs)
+      lengths.push_back(Span{0, pack.bytes()}.Window(offset, step).length * growth);
+    const Staged staged(carried, lengths);
+    char* const staging = Staging(staged.bytes + senders.size() * lengths[rank]);
+    for (int r = 0; r < size; ++r) {
+      packs[r].ForEachPiece(
+          offset, lengths[r] / growth, [&](const void* in, void*, size_t at, size_t bytes) {
+            form.Widen(in, staging + staged.by_rank[r].begin + at * growth, bytes);
+          });
+    }
+    if (neighbours().size() > 1) {
+      Call local = LocalCall(Operation::kReduceScatter, form.dtype(), staging,
+                             staging + staged.by_carrier[place()].begin, staged.bytes);
+      local.op = form.op();
+      for (const Span stretch : staged.by_carrier) local.splits.push_back(stretch.length / element);
+      node_->ReduceScatter(local, wait);
+    }
+
+    char* const own = staging + staged.by_rank[rank].begin;
+    std::vector<const void*> sources;
+    for (int node = 0; node < static_cast<int>(senders.size()); ++node) {
+      char* const inbox = staging + staged.bytes + node * lengths[rank];
+      sources.push_back(node == own_node ? own : inbox);
+      if (node != own_node) network_.Receive(senders[node], Stream::kInputs, inbox, lengths[rank]);
+    }
+    for (int r : carried[place()]) {
+      if (r != rank)
+        network_.Send(r, Stream::kInputs, staging + staged.by_rank[r].begin, lengths[r]);
+    }
+    network_.Flush(wait);
+    FindReducer(form.dtype(), form.op())(own, sources.data(), sources.size(),
+                                         lengths[rank] / element);
+    packs[rank].ForEachPiece(offset, lengths[rank] / growth,
+                             [&](const void*, void* out, size_t at, size_t bytes) {
+                               form.Finish(own + at * growth, out, bytes, size);
+                             });
   }
 }
 
@@ -209,55 +280,49 @@ void UcxTransport::Broadcast(const Call& call, const Wait& wait) {
   node_->Broadcast(local, wait);
 }
 
-// A rank sends its tensor to one rank on each other node, which shows it to its neighbours.
 void UcxTransport::AllGather(const Call& call, const Sizes& extents, const Wait& wait) {
-  const Operand& tensor = call.operands[0];
-  const size_t rows = CountElements(tensor.shape, 0, call.axis);
-  const std::vector<Span> columns = LayOut(extents, RowBytes(call));
-  const size_t pitch = columns.back().end(), longest = rows * Longest(columns);
-  const auto deliver = [&](int r, Span part, const char* from) {
-    ScatterRows(At(tensor.output, 0), pitch, columns[r], part, from);
-  };
+  GatherParts(Gathering(call, extents), wait);
+}
+
+void UcxTransport::AllGatherPack(const Call& call, const Wait& wait) {
+  const std::vector<Pack> packs = PacksByRank(call, group_.size());
+  GatherParts(Gathering(packs, group_.rank), wait);
+}
+
+// A rank sends its part to one rank on each other node, which shows it to its neighbours.
+void UcxTransport::GatherParts(const Gathering& gathering, const Wait& wait) {
+  const int rank = group_.rank, size = group_.size();
+  const size_t longest = Longest(gathering.sent);
   if (IsSmall(longest)) {
-    const auto all = Gather({At(tensor.input, 0), rows * columns[group_.rank].length}, wait);
-    for (int r = 0; r < group_.size(); ++r)
-      deliver(r, Span{0, rows * columns[r].length}.Window(0, all[r].size()), all[r].data());
+    std::string own(gathering.sent[rank].length, '\0');
+    gathering.read_own(gathering.sent[rank], own.data());
+    const auto all = Gather(own, wait);
+    for (int r = 0; r < size; ++r)
+      gathering.deliver(r, gathering.sent[r].Window(0, all[r].size()), all[r].data());
     return;
   }
 
-  const size_t step = std::max<size_t>(kBlockBytes / group_.size(), 16 << 10);
-  std::vector<std::vector<int>> carried(neighbours().size());
-  for (int r = 0; r < group_.size(); ++r)
-    carried[layout_.place_of[r] % neighbours().size()].push_back(r);
+  const size_t step = std::max<size_t>(kBlockBytes / size, 16 << 10);
+  const std::vector<std::vector<int>> carried = Carried();
   const std::vector<int> receivers = layout_.Across(place());
-  std::vector<size_t> staged_at(group_.size());
   for (size_t offset = 0; offset < longest; offset += step) {
-    const auto part_of = [&](int r) {
-      return Span{0, rows * columns[r].length}.Window(offset, step);
-    };
-    std::vector<Span> stretches;
-    for (const std::vector<int>& senders : carried) {
-      Span& stretch =
-          stretches.emplace_back(Span{stretches.empty() ? 0 : stretches.back().end(), 0});
-      for (int r : senders) {
-        staged_at[r] = stretch.end();
-        stretch.length += part_of(r).length;
-      }
-    }
-    char* staging = Staging(stretches.back().end());
-    const Span own = part_of(group_.rank);
+    const auto part_of = [&](int r) { return gathering.sent[r].Window(offset, step); };
+    std::vector<size_t> lengths;
+    for (int r = 0; r < size; ++r) lengths.push_back(part_of(r).length);
+    const Staged staged(carried, lengths);
+    char* const staging = Staging(staged.bytes);
+    const auto place_of = [&](int r) { return staging + staged.by_rank[r].begin; };
     for (int r : carried[place()]) {
-      if (r != group_.rank)
-        network_.Receive(r, Stream::kInputs, staging + staged_at[r], part_of(r).length);
+      if (r != rank) network_.Receive(r, Stream::kInputs, place_of(r), lengths[r]);
     }
+    gathering.read_own(part_of(rank), place_of(rank));
     for (size_t distance = 1; distance < receivers.size(); ++distance) {
-      const int peer = receivers[(layout_.node_of[group_.rank] + distance) % receivers.size()];
-      network_.Send(peer, Stream::kInputs, At(tensor.input, own.begin), own.length);
+      const int peer = receivers[(layout_.node_of[rank] + distance) % receivers.size()];
+      network_.Send(peer, Stream::kInputs, place_of(rank), lengths[rank]);
     }
-    CopyBytes(staging + staged_at[group_.rank], At(tensor.input, own.begin), own.length);
     network_.Flush(wait);
-    ShareOnNode(staging, stretches, wait);
-    for (int r = 0; r < group_.size(); ++r) deliver(r, part_of(r), staging + staged_at[r]);
+    ShareOnNode(staging, staged.by_carrier, wait);
+    for (int r = 0; r < size; ++r) gathering.deliver(r, part_of(r), place_of(r));
   }
 }
 

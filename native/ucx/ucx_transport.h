@@ -38,6 +38,7 @@ class UcxTransport final : public Transport, public Channel {
   void ReduceScatter(const Call& call, const Wait& wait) override;
   void Broadcast(const Call& call, const Wait& wait) override;
   void AllGather(const Call& call, const Sizes& extents, const Wait& wait) override;
+  void AllGatherPack(const Call& call, const Wait& wait) override;
   void AllToAll(const Call& call, const std::vector<Sizes>& splits, const Wait& wait) override;
   std::unique_ptr<Transport> Subgroup(const Group& group, const Bootstrap& bootstrap,
                                       const Wait& wait) override;
@@ -65,6 +66,10 @@ class UcxTransport final : public Transport, public Channel {
   void AllReduceBlock(const Call& call, const Pack& pack, Span block, const Wait& wait);
   void CombinePartials(const PartialForm& form, const void* input, void* output, size_t bytes,
                        const Wait& wait);
+  void ReduceScatterStaged(const Call& call, const Wait& wait);
+  void GatherParts(const Gathering& gathering, const Wait& wait);
+  // For each rank of this node, the ranks of all nodes whose parts it takes over the network.
+  std::vector<std::vector<int>> Carried() const;
   // Gives every rank of the node each one's stretch of `data`.
   void ShareOnNode(void* data, const std::vector<Span>& stretches, const Wait& wait);
   char* Staging(size_t bytes);

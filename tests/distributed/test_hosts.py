@@ -78,7 +78,10 @@ class TwoHostsTest(HostsTestCase):
         self.assert_trained_as_one_device(folder, [f"{r}of4-{r}-ucx" for r in range(4)])
 
     @parameterized.parameters(
-        ("comm.all_reduce(x)", 1), ("comm.broadcast(x, 1)", 1), ("comm.all_gather(x)", 3)
+        ("comm.all_reduce(x)", 1),
+        ("comm.reduce_scatter(x)", 0.5),
+        ("comm.broadcast(x, 1)", 1),
+        ("comm.all_gather(x)", 3),
     )
     def test_each_byte_crosses_once(self, call, tensors):
         body = f"x = np.ones(2_000_000); {call}; print(comm.transport, job.transport_reason)"

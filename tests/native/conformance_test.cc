@@ -247,6 +247,56 @@ RANK_TEST(Conformance, ReduceScatterTakesUnevenSplits, 2, 3, 4) {
   }
 }
 
+// Each rank's rows of some tensors: even, uneven, all with one rank, none, and several steps long.
+std::vector<Sizes> PackSplits(int size) {
+  std::vector<Sizes> tensors{Sizes(size, 2), SplitEvenly(7, size),      Sizes(size),
+                             Sizes(size),    SplitEvenly(150001, size), SplitEvenly(1, size)};
+  tensors[2].back() = 40000;
+  return tensors;
+}
+
+RANK_TEST(Conformance, PacksAreScatteredAndGatheredAgain, 1, 2, 3, 4) {
+  std::vector<Operand> scattered, gathered;
+  Sizes splits;
+  for (const Sizes& rows : PackSplits(self.size)) {
+    const int64_t total = std::accumulate(rows.begin(), rows.end(), int64_t{0});
+    void* own = self.memory->Allocate(8 * rows[self.rank]);
+    scattered.push_back({self.Put(Pattern(self.rank, 2 * total)), own, {total, 2}});
+    gathered.push_back({own, self.memory->Allocate(8 * total), {total, 2}});
+    splits.insert(splits.end(), rows.begin(), rows.end());
+  }
+  self.comm->ReduceScatterPack(DType::kInt32, scattered, splits, ReduceOp::kSum, self.Options());
+  self.comm->AllGatherPack(DType::kInt32, gathered, splits, self.Options());
+  EXPECT_EQ(self.comm->instance_key(), 2u);
+  for (const Operand& tensor : gathered) {
+    const int64_t count = CountElements(tensor.shape);
+    EXPECT_EQ(self.Get<int32_t>(tensor.output, count), SumOfPatterns(self.size, count));
+  }
+}
+
+RANK_TEST(Conformance, APacksSplitsAreCheckedAndCompared, 2) {
+  const Operand tensor = self.InPlace(Pattern(self.rank, 2));
+  const auto gather = [&](Sizes splits) {
+    self.comm->AllGatherPack(DType::kInt32, {tensor, tensor}, splits, self.Options());
+  };
+  EXPECT_ERROR(gather({1, 1}), kInvalid, "needs 2 splits for each");
+  EXPECT_ERROR(gather({1, 1, 2, 1}), kInvalid, "do not add up to the 2 rows");
+  EXPECT_ERROR(gather({1, 1, self.rank, 2 - self.rank}), kMismatch, "passed splits");
+}
+
+RANK_TEST(Conformance, OnlyThoseInARollCallNoticeIt, 2, 3) {
+  const auto here = [] { return true; };
+  if (self.rank == 1) {
+    EXPECT_FALSE(self.comm->RollCall(here, true));
+  }
+  EXPECT_TRUE(self.comm->RollCall(here, false));
+  EXPECT_FALSE(self.comm->RollCall([&] { return self.rank != 1; }, true));
+  for (int i = 0; self.rank == 0 && i < 2; ++i) EXPECT_FALSE(self.comm->RollCall(here, i));
+  const Operand tensor = self.InPlace(Pattern(self.rank, 3));
+  self.comm->AllReduce(DType::kInt32, {tensor}, ReduceOp::kSum, self.Options());
+  EXPECT_EQ(self.Get<int32_t>(tensor.output, 3), SumOfPatterns(self.size, 3));
+}
+
 RANK_TEST(Conformance, BroadcastsFromEveryRoot, 1, 2, 3, 4) {
   for (int root = 0; root < self.size; ++root) {
     for (int64_t count : {0, 5, 140000}) {

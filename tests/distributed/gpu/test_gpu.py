@@ -133,10 +133,11 @@ class StrategyTest(parameterized.TestCase):
         from collective_strategy.cross_device.library import raw_ops
 
         names = [name for name in dir(raw_ops) if name.startswith("CollectiveStrategy")]
-        on_host = [x for x in names if re.search("Checkpoint|Batch|Dataset|Shuffle|Route$", x)]
+        kinds = "Checkpoint|Batch|Dataset|Shuffle|Route$|Fused|IntoVariables"
+        on_host = [name for name in names if re.search(kinds, name)]
         names.remove("CollectiveStrategyDeferred")  # A placeholder, which never runs.
         names = sorted(set(names) - set(on_host) - {"CollectiveStrategyRowsOf"})
-        assert len(names) == 14 and len(on_host) == 14
+        assert len(names) == 17 and len(on_host) == 16
         for name in names:
             registered = {
                 k.device_type: k
