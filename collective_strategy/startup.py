@@ -13,7 +13,7 @@ from collective_strategy.cross_device.launcher import GroupSettings
 from collective_strategy.cross_device.shared_errors import open_reports, report
 from collective_strategy.devices import gpu_sharing
 from collective_strategy.devices.names import full_names, gpus_behind, is_gpu, names_on, native_name
-from collective_strategy.errors import blame
+from collective_strategy.errors import blame, disagreement
 from collective_strategy.logs import warn_once
 
 # How long a worker with bad arguments waits for the others, to tell them before it raises.
@@ -33,7 +33,11 @@ def telling_other_workers(cluster: Cluster) -> Iterator[None]:
 
 
 def connect(
-    cluster: Cluster, named: tuple[str, ...] | None, transport: str, options: _tf.Options
+    cluster: Cluster,
+    named: tuple[str, ...] | None,
+    transport: str,
+    options: _tf.Options,
+    shard_optimizer: bool,
 ) -> tuple[Group, int]:
     """Returns the job's group, and this worker's number among those on its host.
 
@@ -42,7 +46,12 @@ def connect(
     """
     with _as_tensorflow_errors():
         job = cluster.rendezvous()
-        open_reports(enumerate(job.exchange(report(b""))), "cannot make its strategy", ValueError)
+        reports = enumerate(job.exchange(report(repr(shard_optimizer).encode())))
+        first, *others = open_reports(reports, "cannot make its strategy", ValueError)
+        for rank, theirs in enumerate(others, 1):
+            if theirs != first:
+                message = f"rank 0 has shard_optimizer={first.decode()}, and rank {rank} has not."
+                raise disagreement(rank, message)
         names = _settle_devices(job, named)
         communicators = _open_communicators(job, names, transport, options)
     # Only now, so that TensorFlow's allocator takes what NCCL has left of each GPU.

@@ -49,6 +49,8 @@ class CollectiveStrategy(GroupStrategy):
         adasum: Whether an optimizer's gradients are combined by Adasum instead of averaged.
         sparse_gradients: "gather" sends an embedding's rows as they are, "merge" first adds up
             repeated rows, and "dense" sends the whole table.
+        shard_optimizer: Whether each replica keeps and updates only its share of a Keras
+            optimizer's state. That saves memory and time, and gives the same result.
 
     Raises:
         ValueError, TypeError: On every worker, if one has a bad argument or setting.
@@ -65,6 +67,7 @@ class CollectiveStrategy(GroupStrategy):
         compression: str | None = None,
         adasum: bool = False,
         sparse_gradients: str = "gather",
+        shard_optimizer: bool = False,
     ) -> None:
         resolvers = tf.distribute.cluster_resolver
         if not isinstance(cluster_resolver, resolvers.ClusterResolver | None):
@@ -78,13 +81,22 @@ class CollectiveStrategy(GroupStrategy):
             options = _checked_options(communication_options)
             transport = _requested_transport(transport, options)
             codec = GradientCodec.from_arguments(compression, adasum, sparse_gradients)
+            if not isinstance(shard_optimizer, bool):
+                raise TypeError(
+                    f"`shard_optimizer` must be True or False, not {shard_optimizer!r}."
+                )
             patching.install(Occasion.STRATEGY)
-        group, self._local_rank = startup.connect(cluster, named, transport, options)
+            if shard_optimizer:
+                patching.install(Occasion.SHARDS)
+                patching.install(Occasion.SHARDED_OPTIMIZER)
+        group, self._local_rank = startup.connect(
+            cluster, named, transport, options, shard_optimizer
+        )
         self._is_evaluator = cluster.task_type == "evaluator"
         cluster_resolver = cluster_resolver or resolvers.SimpleClusterResolver(
             tf.train.ClusterSpec(dict(cluster.jobs)), "", cluster.task_type, cluster.task_id
         )
-        super().__init__(CollectiveExtended(self, group, codec, cluster_resolver))
+        super().__init__(CollectiveExtended(self, group, codec, cluster_resolver, shard_optimizer))
         if group.size > 1:
             calls.strategies.add(self)
 

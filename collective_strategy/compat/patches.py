@@ -17,6 +17,8 @@ class Occasion(enum.Enum):
     GROUP = "with the first group of collectives"
     STRATEGY = "with the first strategy"
     TF_KERAS = "on entering a scope, if tf_keras is imported"
+    SHARDS = "with shard_optimizer=True, or on entering an embedding scope"
+    SHARDED_OPTIMIZER = "with shard_optimizer=True"
     TABLES = "on entering an embedding scope"
     GPUS_TO_HIDE = "if other workers may have GPUs of this host"
     GPUS_HIDDEN = "if other workers have GPUs of this host"
@@ -185,9 +187,10 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
                "keras.files.writers:silence_progress_bar"),
         _patch(_CALLBACKS, "__init__(self, callbacks, add_history, add_progbar, model, params)",
                "keras.files.writers:assign_writers"),
+        _patch(_SAVING, "save_weights_only(model, filepath, ...)",
+               "keras.files.saving:save_weights"),
         *(_patch(owner, signature, "keras.files.saving:save_atomically") for owner, signature in (
             (_SAVING, "save_model(model, filepath, ...)"),
-            (_SAVING, "save_weights_only(model, filepath, ...)"),
             (_LEGACY_H5, "save_model_to_hdf5(model, filepath, ...)"),
             ("keras:Model", "export(self, filepath, ...)"),
         )),
@@ -205,16 +208,31 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
         _patch("tf_keras.src.optimizers.utils", "all_reduce_sum_gradients(grads_and_vars)",
                "keras.optimizers:reduce_legacy"),
     ),
+    Occasion.SHARDS: (
+        _patch(_SAVER, "__init__(self, serialized_tensors, ...)",
+               "sharding.checkpoint:set_shards_aside"),
+        _patch(_SAVER, "save(self, file_prefix, options)", "sharding.checkpoint:save"),
+        _patch(_SAVER, "restore(self, file_prefix, options)", "sharding.checkpoint:restore"),
+        _patch(_VARIABLE, "assign(self, value)", "keras.files.streaming:assign"),
+        _patch(_STORE, "__setitem__(self, key, value)", "keras.files.streaming:store_by_blocks"),
+        _patch(_STORE, "__getitem__(self, key)", "keras.files.streaming:load_lazily"),
+        _patch(_SAVING, "_load_state(saveable, weights_store, ...)",
+               "keras.files.streaming:note_shapes"),
+        _patch(_SAVING, "is_memory_sufficient(model)", "keras.files.streaming:never_in_memory"),
+    ),
+    Occasion.SHARDED_OPTIMIZER: (
+        _patch(_OPTIMIZER, "add_variable(self, shape, initializer, dtype, ...)",
+               "keras.slots:mark_slot"),
+        _patch(_VARIABLE, "_initialize_with_initializer(self, initializer)",
+               "keras.slots:initialize_slot"),
+        _patch(_OPTIMIZER, "save_own_variables(self, store)", "keras.files.saving:save_state"),
+    ),
     Occasion.TABLES: (
         _patch("tensorflow:nn", "embedding_lookup_sparse(params, sp_ids, ...)",
                "embedding.lookups:combine_from_own_rows"),
         _patch("tensorflow:nn",
                "safe_embedding_lookup_sparse(embedding_weights, sparse_ids, ..., default_id)",
                "embedding.lookups:combine_from_own_rows"),
-        _patch(_SAVER, "__init__(self, serialized_tensors, ...)",
-               "embedding.checkpoint:set_tables_aside"),
-        _patch(_SAVER, "save(self, file_prefix, options)", "embedding.checkpoint:save"),
-        _patch(_SAVER, "restore(self, file_prefix, options)", "embedding.checkpoint:restore"),
         # Making and reading tables
         _patch("keras.layers:Embedding", "__init__(self, ...)",
                "keras.tables.table_layers:note_scope"),
@@ -223,7 +241,6 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
         _patch(_VARIABLE, "_initialize_with_initializer(self, initializer)",
                "keras.tables.table_layers:initialize_table"),
         _patch(_VARIABLE, "_initialize(self, ...)", "keras.tables.table_layers:stay_mirrored"),
-        _patch(_VARIABLE, "assign(self, value)", "keras.tables.table_layers:assign"),
         _patch(_NUMPY, "take(x, indices, axis)", "keras.tables.table_layers:take"),
         _patch(_OPTIMIZER,
                "add_variable_from_reference(self, reference_variable, name, initializer)",
@@ -249,12 +266,6 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
         _patch(_LOSS_SCALER, "check_finite(self, grads)",
                "keras.tables.table_updates:finite_everywhere"),
         _patch(_NUMPY, "square(x)", "keras.tables.table_updates:square"),
-        # Saving and loading them
-        _patch(_STORE, "__setitem__(self, key, value)", "keras.files.table_files:store_by_blocks"),
-        _patch(_STORE, "__getitem__(self, key)", "keras.files.table_files:load_lazily"),
-        _patch(_SAVING, "_load_state(saveable, weights_store, ...)",
-               "keras.files.table_files:note_tables"),
-        _patch(_SAVING, "is_memory_sufficient(model)", "keras.files.table_files:never_in_memory"),
     ),
     Occasion.GPUS_TO_HIDE: (
         _patch(_CONTEXT, "set_visible_devices(self, devices, device_type)",

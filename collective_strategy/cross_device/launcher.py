@@ -18,7 +18,6 @@ from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.op_builder import OpBuilder, Outputs
 from collective_strategy.cross_device.ordering import (
     HOST,
-    OWN_LANE,
     is_for_xla,
 )
 from collective_strategy.cross_device.values import (
@@ -27,7 +26,6 @@ from collective_strategy.cross_device.values import (
     on_values,
     require_gatherable,
 )
-from collective_strategy.devices.gpu_visibility import have_devices_started
 from collective_strategy.errors import Fault
 
 _CLOSED = "The group of this collective is closed, or Horovod has not been initialized."
@@ -308,19 +306,33 @@ class CollectiveReplicaLauncher:
         return options.bytes_per_pack or packing.DEFAULT_BYTES_PER_PACK[self.transport]
 
     def make_calls(self, calls: Sequence[batches.Call], timeout: float) -> list[list[tf.Tensor]]:
-        """Returns each call's results. On NCCL they overlap the work that later ones wait for."""
-        can_overlap = self._on_gpu and len(calls) > 1 and self._builder.ordering.chain() is not None
-        if can_overlap and all(map(self._goes_to_nccl, calls)):
-            return batches.start_then_await(self._launch, calls, timeout)
-        return [
-            self.all_reduce(tensors, reduction, label, timeout)
-            if reduction
-            else [self.all_gather(tensors[0], 0, label, timeout)[0]]
-            for tensors, label, reduction in calls
-        ]
+        """Returns each call's results.
 
-    def _goes_to_nccl(self, call: batches.Call) -> bool:
-        return call.tensors[0].dtype != tf.string and not self._has_nothing_to_send(call.tensors[0])
+        On NCCL and UCX they overlap the work that later ones wait for. In shared memory the cores
+        themselves do the transfer, so nothing could be gained.
+        """
+        is_apart = self._on_gpu or (self.transport == "ucx" and not is_for_xla())
+        can_overlap = is_apart and len(calls) > 1 and all(map(self._can_start, calls))
+        if can_overlap and self._builder.ordering.chain() is not None:
+            return batches.start_then_await(self._launch, calls, timeout, self._on_gpu)
+        return batches.in_turn(functools.partial(self._make_call, timeout=timeout), calls)
+
+    def _make_call(self, call: batches.Call, timeout: float) -> list[tf.Tensor]:
+        tensors, label, reduction, cuts, into = call
+        if cuts and into:
+            op = raw_ops.collective_strategy_all_gather_into_variables
+            self._launch(op, label, timeout, tensors=tensors, variables=into, **cuts._asdict())
+            return []
+        if cuts:
+            scatter = raw_ops.collective_strategy_reduce_scatter_pack
+            op = scatter if reduction else raw_ops.collective_strategy_all_gather_pack
+            return self._launch(op, label, timeout, tensors=list(tensors), **cuts._asdict())
+        if reduction:
+            return self.all_reduce(tensors, reduction, label, timeout)
+        return [self.all_gather(tensors[0], 0, label, timeout)[0]]
+
+    def _can_start(self, call: batches.Call) -> bool:
+        return call.can_be_started and not self._has_nothing_to_send(call.tensors[0])
 
     def place(self) -> tuple[int | tf.Tensor, int | tf.Tensor]:
         """Returns the rank and the size. In a graph of a resizable group they are tensors."""
@@ -382,27 +394,6 @@ def require_workers_together(launchers: Sequence[CollectiveReplicaLauncher]) -> 
     """Raises a RuntimeError in place of a call that other workers are known not to come to."""
     if (problem := workers_apart.get()) and any(len(set(each.workers)) > 1 for each in launchers):
         raise RuntimeError(problem)
-
-
-def exchange_now(
-    launchers: Sequence[CollectiveReplicaLauncher], message: bytes, label: str
-) -> list[bytes]:
-    """Makes an eager `exchange` on all of a worker's replicas, without the cost of an op.
-
-    All but the first send nothing. It does not make TensorFlow start its devices.
-    """
-    require_workers_together(launchers)
-    members = [each for each in launchers if each.has_queue]
-    if not members:
-        return [message]
-    if have_devices_started() and _tf.context.is_async():
-        _tf.context.async_wait()  # This thread's earlier ops may not have started.
-    first = members[0]
-    lane = first._builder.ordering.thread_lane() if "_builder" in vars(first) else OWN_LANE
-    try:
-        return native._exchange([each._queue for each in members], message, lane, label)
-    except native.Error as error:
-        raise error_types.as_op_error(error, first.queue_key) from None
 
 
 @atexit.register  # On import, so that a program's own exit handlers run before it.

@@ -60,7 +60,7 @@ class OpBuilder:
         if self._sees_gpus and tf.executing_eagerly():
             op = functools.partial(run_in_isolation, op, self._device)
         with tf.device(self._device):
-            *results, done = error_types.call_with_fields(
+            outputs = error_types.call_with_fields(
                 op,
                 **order,
                 lane=lane,
@@ -71,11 +71,13 @@ class OpBuilder:
                 name=name,
                 **arguments,
             )
+        listed: list[tf.Tensor] = [outputs] if tf.is_tensor(outputs) else list(outputs)
+        *results, done = listed
         if chain:
             chain.follow(done)
         if not tf.executing_eagerly():
             never_auto_cluster(done.op)
-        return tuple(results) if results[1:] else results[0]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _require_thread_each(self) -> None:
         """Checks TensorFlow's threads, of which a compiled function keeps one while it waits."""

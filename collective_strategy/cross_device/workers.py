@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import tensorflow as tf
 
-from collective_strategy.cross_device import launcher
+from collective_strategy.cross_device import direct_calls
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.values import copy_to
 from collective_strategy.errors import disagreement
@@ -18,7 +18,7 @@ _Json = TypeVar("_Json")
 
 def exchange_now(group: "Group", message: bytes, label: str) -> list[bytes]:
     """Returns each worker's message, which must not be empty. It runs at once, with no op."""
-    return [each for each in launcher.exchange_now(group.launchers, message, label) if each]
+    return [each for each in direct_calls.exchange_now(group.launchers, message, label) if each]
 
 
 def exchange(group: "Group", message: tf.Tensor, label: str) -> tf.Tensor:

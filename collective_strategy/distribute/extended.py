@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.forming import first_replica_alone
 from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps, Delivered, Destinations
@@ -38,6 +39,7 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
     Attributes:
         group: All replicas of the job, also while a thread is `alone`.
         gradient_codec: Encodes and decodes the gradients that optimizers are given.
+        shards_optimizer: Whether each replica keeps and updates a part of an optimizer's state.
         write_count: Rises with each write to a mirrored variable.
     """
 
@@ -53,9 +55,11 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
         group: Group,
         gradient_codec: GradientCodec,
         cluster_resolver: tf.distribute.cluster_resolver.ClusterResolver,
+        shards_optimizer: bool = False,
     ) -> None:
         super().__init__(strategy)
         self.group, self.gradient_codec, self.write_count = group, gradient_codec, 0
+        self.shards_optimizer = shards_optimizer and group.launchers[0].size > 1
         self._lone_group = first_replica_alone(group)
         self._thread = _ThreadState()
         self._cluster_resolver = cluster_resolver
@@ -304,7 +308,8 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
             )
 
         # The base class only leaves the replica context, without waiting for the other replicas.
-        result = tf.distribute.ReplicaContext._merge_call(context, update, (), {})
+        with setting(replica.updating_for, context):
+            result = tf.distribute.ReplicaContext._merge_call(context, update, (), {})
         return result if group else tf.nest.map_structure(lambda each: (each,), result)
 
     def _on_own_copy(self, var: tf.Variable, fn: _Function) -> _Function:

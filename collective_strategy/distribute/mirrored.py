@@ -12,6 +12,7 @@ from collective_strategy.compat import _tf
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device.values import TensorLike, Value
 from collective_strategy.distribute.base import GroupStrategy
+from collective_strategy.gradients.shard import Sharded
 
 _Aggregation = tf.VariableAggregation
 
@@ -63,6 +64,7 @@ class LikePlainVariable:
     numpy: Callable[[], np.ndarray]
     values: tuple[tf.Variable, ...]
     distribute_strategy: GroupStrategy
+    sharding: Sharded | None = None  # Set for a slot of a sharded optimizer.
     awaits_first_workers_value = False  # It was adopted, or made by a thread that was `alone`.
 
     def copy_to_update(self, index: int) -> tf.Variable:

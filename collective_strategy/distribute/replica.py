@@ -1,5 +1,6 @@
 """Runs a function on each local replica, and gives it tf.distribute's collectives."""
 
+import contextvars
 from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
@@ -16,6 +17,11 @@ from collective_strategy.cross_device.values import (
     over_leaves,
 )
 from collective_strategy.distribute.base import GroupStrategy
+
+# The replica whose call of `extended.update` is running. TensorFlow hides its context there.
+updating_for: "contextvars.ContextVar[CollectiveReplicaContext | None]" = contextvars.ContextVar(
+    "updating_for", default=None
+)
 
 
 def call_for_each_replica(

@@ -20,12 +20,12 @@ _Aggregation = tf.VariableAggregation
 read_is_shared: contextvars.ContextVar[Callable[[str], bool] | None] = contextvars.ContextVar(
     "read_is_shared", default=None
 )
-_writes_checkpoint = contextvars.ContextVar("writes_checkpoint", default=False)
+writes_checkpoint = contextvars.ContextVar("writes_checkpoint", default=False)
 
 
 def note_checkpoint(original: Original, *args: object, **kwargs: object) -> object:
     """Tells variables that they are read for a checkpoint, for which TensorFlow keeps no flag."""
-    with setting(_writes_checkpoint, True):
+    with setting(writes_checkpoint, True):
         return original(*args, **kwargs)
 
 
@@ -72,7 +72,7 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
         group = self.distribute_strategy.group
         if self.distribute_strategy.extended.is_alone:
             return self._primary.read_value()
-        if group.has_ended and _writes_checkpoint.get():
+        if group.has_ended and writes_checkpoint.get():
             return self._read_after_fault()
         is_shared = read_is_shared.get() if tf.executing_eagerly() else None
         if is_shared and not is_shared(self.name):

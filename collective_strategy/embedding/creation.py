@@ -11,9 +11,10 @@ from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.embedding.piecewise import Piecewise
 from collective_strategy.embedding.routing import TableLayout
-from collective_strategy.embedding.sources import BlockSource, Initializer, Whole
 from collective_strategy.embedding.table import ShardedTable
-from collective_strategy.embedding.transfer import TableTransfer, transferring
+from collective_strategy.sharding.sources import BlockSource, Initializer, Whole
+from collective_strategy.sharding.transfer import Transfer, transferring
+from collective_strategy.sharding.variable import blocks_of
 
 InitialValue: TypeAlias = Whole | Initializer | Piecewise
 
@@ -40,7 +41,7 @@ def create_table(
         source, suppliers, fill = _plan(transfer, layout, initial_value)
         table = ShardedTable(strategy, layout, fill, trainable)
         if suppliers:
-            transfer.fill(table, source, suppliers)
+            table.fill(transfer, source, suppliers)
     return table
 
 
@@ -55,7 +56,7 @@ def takes_partitions(initializer: object) -> TypeGuard[Initializer]:
 
 
 def _plan(
-    transfer: TableTransfer, layout: TableLayout, value: InitialValue
+    transfer: Transfer, layout: TableLayout, value: InitialValue
 ) -> tuple[BlockSource, range, TensorLike]:
     """Returns a source of blocks, the workers to ask, and what to fill the table with first."""
     rest = layout.shape[1:]
@@ -68,7 +69,9 @@ def _plan(
             return _checked(tf.convert_to_tensor(part, layout.dtype), shape, layout)
 
         return part_of, range(transfer.size), 0
-    if len(layout.blocks()) > 1 and (callable(value) or isinstance(value, Piecewise)):
+    if len(blocks_of(layout.shape, layout.dtype)) > 1 and (
+        callable(value) or isinstance(value, Piecewise)
+    ):
         value = _pieces(value, layout)
         if value.is_traced:
             own = value.streams, float(value.elements(value.result, 0, 1)[0])

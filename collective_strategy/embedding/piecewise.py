@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device.values import TensorLike
-from collective_strategy.embedding.sources import Initializer
+from collective_strategy.sharding.sources import Initializer
 
 _SAME_ORDER = {"Identity", "Reshape", "ExpandDims", "Squeeze", "StopGradient", "EnsureShape"}
 _ELEMENT_WISE = {

@@ -1,7 +1,6 @@
 """Carries ids and rows between the replica that has them and the replica that owns them."""
 
 import dataclasses
-import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -11,11 +10,6 @@ from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.devices.names import is_gpu
-
-BLOCK_BYTES = 8 << 20
-# Reading a checkpoint costs more with each slice that it has.
-_MOST_BLOCKS = 2048
-_BOOKKEEPING_BYTES_A_ROW = 24
 
 
 class Route(NamedTuple):
@@ -65,18 +59,6 @@ class TableLayout:
 
     def no_rows(self) -> tf.Tensor:
         return tf.zeros([0, *self.shape[1:]], self.dtype)
-
-    @property
-    def rows_a_block(self) -> int:
-        """How many rows to hold at a time when the whole table passes through a worker."""
-        row_bytes = math.prod(self.shape[1:]) * self.dtype.size + _BOOKKEEPING_BYTES_A_ROW
-        return max(1, BLOCK_BYTES // row_bytes, self.shape[0] // _MOST_BLOCKS)
-
-    def blocks(self, part: int = 0, num_parts: int = 1) -> list[range]:
-        """Returns the blocks of ids that make up one of `num_parts` equal stretches."""
-        start, stop = (-(-self.shape[0] * each // num_parts) for each in (part, part + 1))
-        step = self.rows_a_block
-        return [range(first, min(first + step, stop)) for first in range(start, stop, step)]
 
     def label(self, what: str) -> str:
         """Returns the label of a collective on this table, which is the same on all workers."""

@@ -39,6 +39,7 @@ def embedding_scope(strategy: GroupStrategy) -> Iterator[None]:
         raise NotImplementedError(
             "Sharded tables need eager execution or tf.function, not v1 graphs."
         )
+    install(Occasion.SHARDS)
     install(Occasion.TABLES)
     lookups.register_dense_lookup()
     inside = tf.distribute.get_strategy() is strategy

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,43 +10,26 @@ import tensorflow as tf
 
 from collective_strategy import partition
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.distribute.base import GroupStrategy
-from collective_strategy.distribute.extended import CollectiveExtended
-from collective_strategy.distribute.mirrored import LikePlainVariable
-from collective_strategy.distribute.replica import CollectiveReplicaContext
 from collective_strategy.embedding import in_steps, routing
 from collective_strategy.embedding.gradient import flatten_slices
-from collective_strategy.embedding.sources import Whole
-from collective_strategy.embedding.transfer import transferring
 from collective_strategy.embedding.views import (
     ALL_OWN_ROWS,
     Snapshot,
     Window,
     current_window,
-    numpy_substitute,
 )
-
-_tables: "weakref.WeakKeyDictionary[CollectiveExtended, dict[int, weakref.ref[ShardedTable]]]" = (
-    weakref.WeakKeyDictionary()
-)
-
-
-class TableSpec(_tf.SaveSpec):
-    """Takes a table's place among a checkpoint's tensors."""
-
-    def __init__(self, table: "ShardedTable") -> None:
-        super().__init__(table.refuse_whole_read, "", "", table.dtype, table.device)
-        self.table = table
+from collective_strategy.sharding.sources import BlockSource, Whole
+from collective_strategy.sharding.transfer import Transfer, transferring
+from collective_strategy.sharding.variable import ShardedVariable, numpy_substitute
 
 
-class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
-    """A variable whose rows are split over the replicas.
-
-    Its `shape` is the whole table's, and its `values` are this worker's shards.
-    """
+class ShardedTable(ShardedVariable):
+    """A variable whose rows are split over the replicas, and fetched by their ids."""
 
     def __init__(
         self,
@@ -63,25 +45,11 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
                 shards.append(_tf.ResourceVariable(start, trainable, name=layout.name))
                 # Tapes watch this, so that a gradient of zero, as in a cond, has no rows.
                 self._watched.append(_tf.ResourceVariable(layout.no_rows(), trainable))
-        super().__init__(strategy, shards, tf.VariableAggregation.NONE)
+        super().__init__(strategy, shards, layout.name, layout.shape)
         self.layout = layout
         self.row_constraint: Callable[[ShardedTable], tf.Tensor] | None = None
         self.regularizer_in_loss: Callable[[tf.Tensor], tf.Tensor] | None = None
         self._merging_lookups: set[bool] = set()
-        by_number = _tables.setdefault(strategy.extended, {})
-        self.number = len(by_number)  # The same on every worker.
-        by_number[self.number] = weakref.ref(self)
-        # What a SavedModel's graph refers to. It never has a value here.
-        self._exported = _tf.UninitializedVariable(
-            shape=layout.shape, dtype=layout.dtype, name=layout.name, trainable=trainable
-        )
-
-    @property
-    def shape(self) -> tf.TensorShape:
-        return tf.TensorShape(self.layout.shape)
-
-    def get_shape(self) -> tf.TensorShape:
-        return self.shape
 
     @property
     def constraint(self) -> Callable[["ShardedTable"], tf.Tensor] | None:
@@ -97,13 +65,6 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
     def lookups_merge_ids(self) -> bool:
         """Whether one device's gradient would have no repeated rows."""
         return self._merging_lookups == {True}
-
-    @staticmethod
-    def numbered(strategy: GroupStrategy, number: int) -> "ShardedTable":
-        """Returns the strategy's table that has this `number`."""
-        table = _tables[strategy.extended][number]()
-        assert table is not None, f"This worker has dropped its table number {number}."
-        return table
 
     def __repr__(self) -> str:
         name, shape, dtype, replicas = dataclasses.astuple(self.layout)
@@ -166,6 +127,10 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             list(zip(self.values, wanted, strict=True)),
         )[0]
 
+    def fetch_blocks(self, wanted: Sequence[Sequence[int]]) -> tf.Tensor:
+        own = range(*wanted[self.distribute_strategy.rank])
+        return self.fetch_for_worker(routing.ids_of(own), distinct=False)
+
     def numpy(self) -> Any:
         """Gathers the whole table on every worker."""
         if substitute := numpy_substitute.get():
@@ -174,7 +139,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             self.refuse_whole_read()
         with transferring(self.distribute_strategy, f"reading a table {self.shape}") as transfer:
             whole = np.empty(self.layout.shape, self.dtype.as_numpy_dtype)
-            for block in self.layout.blocks():
+            for block in self.blocks():
                 transfer.check_in(None)
                 whole[block.start : block.stop] = self.fetch_for_worker(
                     routing.ids_of(block), False
@@ -205,14 +170,6 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         shard = self.own_shard()
         return shard.value() if rows is ALL_OWN_ROWS else routing.read(shard, rows)
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"A sharded table has no attribute {name!r}.")
-
-    def _dense_var_to_tensor(
-        self, dtype: tf.DType | None = None, name: str | None = None, as_ref: bool = False
-    ) -> tf.Tensor:
-        return tf.convert_to_tensor(self._get(), dtype, name=name)
-
     def refuse_whole_read(self) -> NoReturn:
         # On a TypeError, TensorFlow's lookup functions turn to their dispatchers.
         raise TypeError(
@@ -233,7 +190,7 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             return self._update_view("assign", "scatter_update", value)
         if not isinstance(value, ShardedTable | Snapshot):
             return self._update_from_whole("scatter_update", value)
-        self._require_own_shape(value)
+        self._require_own_shape(value.shape)
         sources = value.shards if isinstance(value, Snapshot) else value.values
         for index in self._shards_in_charge():
             self.values[index].assign(sources[index])
@@ -264,15 +221,31 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
             return self._scatter(method, value)
         if tf.is_tensor(value) or not hasattr(value, "shape"):
             value = tf.convert_to_tensor(value, self.dtype)
-        self._require_own_shape(value)
-        for block in self.layout.blocks():
+        self._require_own_shape(value.shape)
+        for block in self.blocks():
             rows = tf.cast(value[block.start : block.stop], self.dtype)
             self._scatter_own(method, routing.ids_of(block), rows)
         return self
 
-    def _require_own_shape(self, value: "Whole | ShardedTable | Snapshot") -> None:
-        if not self.shape.is_compatible_with(value.shape):
-            raise ValueError(f"{self!r} cannot take a value of shape {tuple(value.shape)}.")
+    def fill(self, transfer: Transfer, source: BlockSource, suppliers: Sequence[int]) -> None:
+        """Sets the table's rows, each block from the `source` of one of `suppliers`."""
+        layout = self.layout
+
+        def store(
+            launcher: CollectiveReplicaLauncher, own: tuple[tf.Variable, range, tf.Tensor]
+        ) -> None:
+            shard, block, values = own
+            rows, [values] = routing.deliver(
+                launcher, layout, routing.ids_of(block), [values], merge=False
+            )
+            shard.scatter_update(tf.IndexedSlices(values, rows))
+
+        for block in transfer.rounds(self, suppliers):
+            values = tf.convert_to_tensor(source(block)) if block else layout.no_rows()
+            transfer.check_in(None)
+            first, *others = self.values
+            idle = [(shard, range(0), layout.no_rows()) for shard in others]
+            on_each_replica(transfer.group, store, [(first, block, values), *idle])
 
     def _scatter(self, method: str, delta: tf.IndexedSlices) -> "ShardedTable":
         """Applies the scatter `method` to the rows that `delta` names.
@@ -307,15 +280,6 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
 
     # Where the caller is
 
-    def replica_context(self) -> CollectiveReplicaContext | None:
-        """Returns the context of the replica that the caller runs in, or None outside them."""
-        context = tf.distribute.get_replica_context()
-        if not isinstance(context, CollectiveReplicaContext):
-            return None
-        if context.strategy is not self.distribute_strategy:
-            raise ValueError(f"{self!r} belongs to another strategy than the one that is running.")
-        return context
-
     def _own_index(self) -> int | None:
         context = self.replica_context()
         return context.index if context else _tf.distribute_lib.get_update_replica_id()
@@ -334,40 +298,6 @@ class ShardedTable(LikePlainVariable, _tf.values.DistributedVariable):
         rows = current_window.get()
         updating = _tf.distribute_lib.get_update_replica_id() is not None
         return ALL_OWN_ROWS if rows is None and updating else rows
-
-    def copy_to_update(self, index: int) -> "ShardedTable":
-        return self
-
-    # Saving
-
-    def _serialize_to_tensors(self) -> dict[str, TableSpec]:
-        return {"VARIABLE_VALUE": TableSpec(self)}
-
-    def _restore_from_tensors(self, restored: dict[str, tf.Tensor]) -> None:
-        self.assign(restored["VARIABLE_VALUE"])
-
-    def _copy_trackable_to_cpu(self, object_map: object) -> NoReturn:
-        raise NotImplementedError(
-            f"An asynchronous checkpoint would copy all of {self!r}. Leave `enable_async` off."
-        )
-
-    def _export_to_saved_model_graph(
-        self,
-        object_map: Any = None,
-        tensor_map: object = None,
-        options: tf.saved_model.SaveOptions | None = None,
-        **kwargs: object,
-    ) -> list[tf.Tensor]:
-        resources = self._exported._export_to_saved_model_graph(
-            object_map=object_map, tensor_map=tensor_map, options=options, **kwargs
-        )
-        object_map[self] = object_map[self._exported]
-        return resources
-
-    def _write_object_proto(
-        self, proto: object, options: tf.saved_model.SaveOptions | None
-    ) -> None:
-        self._exported._write_object_proto(proto, options)
 
 
 def _add_scatter(method: str) -> None:

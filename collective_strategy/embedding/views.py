@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 import tensorflow as tf
@@ -20,13 +19,9 @@ class _AllOwnRows:
 
 ALL_OWN_ROWS = _AllOwnRows()
 Window: TypeAlias = tf.Tensor | _AllOwnRows
-_Substitute: TypeAlias = Callable[["ShardedTable"], "ShardedTable | Snapshot"]
 
 current_window: contextvars.ContextVar[Window | None] = contextvars.ContextVar(
     "window", default=None
-)
-numpy_substitute: contextvars.ContextVar[_Substitute | None] = contextvars.ContextVar(
-    "substitute", default=None
 )
 
 
@@ -36,11 +31,6 @@ def seen_as(rows: Window) -> contextlib.AbstractContextManager[None]:
     So code that works row by row, as an optimizer's does, runs unchanged on a table and its slots.
     """
     return setting(current_window, rows)
-
-
-def numpy_gives(substitute: _Substitute) -> contextlib.AbstractContextManager[None]:
-    """Makes a table's `numpy` return something that does not need the whole of it in memory."""
-    return setting(numpy_substitute, substitute)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -56,6 +56,11 @@ class GradientCodec:
         return self == GradientCodec()
 
     @property
+    def is_elementwise(self) -> bool:
+        """Whether any stretch of a reduced gradient can be computed and decoded by itself."""
+        return self.compression in _COMPRESSIONS.values() and not self.adasum
+
+    @property
     def makes_dense(self) -> bool:
         return self.adasum or self.sparse == "dense"
 

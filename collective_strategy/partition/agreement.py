@@ -35,7 +35,8 @@ class StepsDifferError(ValueError):
 class Agreement:
     """Compares this worker's program with the others', and settles their differences.
 
-    It changes the program: it drops dead nodes, marks private ones and sets the seeds.
+    It changes the program: it drops dead nodes, marks private ones, sets the seeds, and puts the
+    shared captures first.
 
     Attributes:
         captures: Those that all workers have, in the same order on each.
@@ -60,6 +61,7 @@ class Agreement:
         else:
             raise self._first_difference(lines)
         self.captures = [value for value in self._numbers if value in program.captures]
+        program.captures = {v: program.captures[v] for v in self.captures} | program.captures
         self._share_seeds()
 
     def _describe(self, shared: _Live) -> Iterator[tuple[Node | None, str]]:

@@ -2,9 +2,11 @@
 
 import collections
 
+from collective_strategy.gradients.shard import Sharded
+from collective_strategy.partition import shards
 from collective_strategy.partition.layouts import WHOLE, Split, takes_transfer
 from collective_strategy.partition.plan import Plan
-from collective_strategy.partition.program import BRANCH, Block, Effect, Node, Value
+from collective_strategy.partition.program import ASSIGN, BRANCH, Block, Effect, Node, Value
 
 # Ops that take real time, and their input that has the rows.
 HEAVY = {
@@ -46,6 +48,21 @@ def by_cause(plan: Plan) -> dict[Node, int]:
 
 def total(plan: Plan) -> int:
     return sum(by_cause(plan).values())
+
+
+def needs_whole_tensors(plan: Plan) -> bool:
+    """Whether every replica has to hold all of a sharded optimizer's slot or gradient.
+
+    A weight's new value does not count, as every replica needs that anyway.
+    """
+    for node in plan.walk():
+        if shards.is_through_whole_slots(plan.nodes[node]):
+            return True
+        for value, need in () if node.kind == ASSIGN else plan.requests_of(node):
+            fact = plan.facts[value]
+            if isinstance(fact.layout, Sharded) and takes_transfer(fact, need):
+                return True
+    return False
 
 
 def _only_raises(arm: Block) -> bool:

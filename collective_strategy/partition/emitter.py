@@ -4,13 +4,16 @@ import collections
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import cast
 
 import tensorflow as tf
 
 from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.distribute.replica import CollectiveReplicaContext
-from collective_strategy.partition import transfers
+from collective_strategy.gradients import shard
+from collective_strategy.gradients.shard import Sharded
+from collective_strategy.partition import shards, transfers
 from collective_strategy.partition.inference import MEASURES
 from collective_strategy.partition.layouts import (
     ANY,
@@ -56,6 +59,8 @@ class Emitter:
             if isinstance(step, Node):
                 for value, tensor in zip(step.outputs, self._node(step), strict=False):
                     self._put(value, tensor)
+            elif isinstance(step, tuple):
+                self._gather_in_place(step)
             else:
                 self._transfer(step)
         return [
@@ -91,18 +96,29 @@ class Emitter:
         if need in (ANY, fact.layout):
             return self._held[value, fact.layout]
         whole = self._held[value, _COLLECTIVES_RESULT if takes_transfer(fact, need) else WHOLE]
-        if not isinstance(need, Split) and need is not SUM:
+        if not isinstance(need, Split | Sharded) and need is not SUM:
             return whole
         if (value, need) not in self._held:
             if isinstance(need, Split):
                 may_broadcast = fact.shape is None or fact.shape[need.axis] is None
                 own = self._rows.cut(whole, need, may_broadcast)
+            elif isinstance(need, Sharded):
+                own = self._shard_of(value, whole, need)
             else:
                 own = self._rows.part_of(
                     whole, spread=self._context.strategy.extended.gradient_codec.adasum
                 )
             self._held[value, need] = own
         return self._held[value, need]
+
+    def _shard_of(self, value: Value, whole: tf.Tensor, layout: Sharded) -> tf.Tensor:
+        """Where it can, it computes the shard anew, so that `whole` is unused and never runs."""
+        node, rank = value.node, self._rows.rank
+        is_whole = self._plan.facts[value].layout is WHOLE
+        if node and node.kind in shards.MAKE_OWN and is_whole and layout.shape:
+            inputs = [self._get(each, WHOLE) for each in node.inputs]
+            return shards.make_own(node, inputs, layout, rank)
+        return tf.ensure_shape(layout.cut(whole, rank), layout.shape_of(rank))
 
     def _transfer(self, values: Sequence[Value]) -> None:
         held = []
@@ -116,6 +132,13 @@ class Emitter:
 
         for value, tensor in zip(values, self._context.launch(launch, None), strict=True):
             self._held[value, _COLLECTIVES_RESULT] = self._with_shape(tensor, value, WHOLE)
+
+    def _gather_in_place(self, assignments: Sequence[Node]) -> None:
+        handles, values = zip(*(node.inputs for node in assignments), strict=True)
+        layouts = [cast(Sharded, self._plan.facts[each].layout) for each in values]
+        given = [self._get(v, ANY) for v in values], layouts, [self._get(v, ANY) for v in handles]
+        with tf.control_dependencies(self._checks):
+            self._context.launch(lambda each, _: shard.all_gather_into(each, *given), None)
 
     def _filler(self, like: Value) -> tf.Tensor:
         fact = self._plan.facts[like]
@@ -167,6 +190,9 @@ class Emitter:
         """Returns the rank, size or shape that one of the node's inputs has on one device."""
         value, dtype = node.inputs[index], node.outputs[index].dtype
         tensor, layout = self._get(value, ANY), self._plan.facts[value].layout
+        if isinstance(layout, Sharded):
+            known = {"Rank": len(layout.shape), "Size": layout.size}
+            return tf.constant(known.get(node.kind, layout.shape), dtype)
         if node.kind == "Rank":
             return tf.rank(tensor)
         if not isinstance(layout, Split):

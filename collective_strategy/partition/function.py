@@ -19,12 +19,13 @@ from collective_strategy.logs import warn_once
 from collective_strategy.partition import costs, effects, reading
 from collective_strategy.partition.agreement import Agreement
 from collective_strategy.partition.emitter import Emitter
+from collective_strategy.partition.fusion import simplify_updates
 from collective_strategy.partition.layouts import WHOLE, CannotPartitionError, Fact, Split
 from collective_strategy.partition.locations import where
 from collective_strategy.partition.plan import Plan, Target
 from collective_strategy.partition.planner import Planner
 from collective_strategy.partition.program import Node, Value
-from collective_strategy.partition.resources import Resources
+from collective_strategy.partition.resources import Resources, slots_among
 from collective_strategy.partition.rows import Rows
 from collective_strategy.partition.schedule import Scheduler
 from collective_strategy.partition.tracing import as_one_device
@@ -115,8 +116,11 @@ class _Trace:
         drift.reconcile(self._group, self.variables)
         unseen = self._resources.out_of_sight
         self._may_drift = [known[each] for each in agreement.captures if each in unseen]
+        slots = slots_among(program)
+        is_sharded = strategy.extended.shards_optimizer
+        simplify_updates(program, slots if is_sharded else None, target.runs_own_kernels)
         effects.order(program.body)
-        self._planner = Planner(program, target)
+        self._planner = Planner(program, target, slots)
         self._graphs: dict[Hashable, _Concrete] = {}
 
     def plan(self, batch: GlobalBatch) -> Plan:

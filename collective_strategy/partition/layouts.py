@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
+from collective_strategy.gradients.shard import Sharded
 from collective_strategy.partition.program import Node, Shape, common_shape
 
 
@@ -68,7 +69,7 @@ class Split(NamedTuple):
         return [length * each // sum(self.segments) for each in self.segments]
 
 
-Layout: TypeAlias = Holding | Split
+Layout: TypeAlias = Holding | Split | Sharded
 
 
 @dataclasses.dataclass(slots=True)
@@ -134,6 +135,8 @@ class NodePlan(NamedTuple):
     # In place of a copy of the op. It takes the Rows, the node, its inputs and the `options`.
     trace: Callable[..., Sequence[tf.Tensor]] | None = None
     options: tuple[object, ...] = ()
+    # It assigns a sharded value to a weight, by gathering straight into it along with others.
+    gathers_in_place: bool = False
 
 
 class CannotPartitionError(Exception):

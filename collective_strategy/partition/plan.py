@@ -15,6 +15,12 @@ class Target:
 
     has_gpus: bool = False
     is_compiled: bool = False
+    shares_rounding: bool = True  # Whether rank 0's value counts where GPUs may round differently.
+
+    @property
+    def runs_own_kernels(self) -> bool:
+        """Whether the step can use those of this package's ops that only a CPU has."""
+        return not (self.has_gpus or self.is_compiled)
 
 
 @dataclasses.dataclass

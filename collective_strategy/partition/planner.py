@@ -3,11 +3,12 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from collective_strategy.partition import costs, draws
+from collective_strategy.gradients.shard import Sharded
+from collective_strategy.partition import costs, draws, shards, sparse_updates
 from collective_strategy.partition.containers import (
     UNKNOWN_MAKER,
     Arms,
@@ -32,6 +33,7 @@ from collective_strategy.partition.layouts import (
 from collective_strategy.partition.narrowing import narrow
 from collective_strategy.partition.plan import Plan, Target
 from collective_strategy.partition.program import (
+    ASSIGN,
     BRANCH,
     LOOP,
     Block,
@@ -53,10 +55,14 @@ _INEXACT_IF_COMPILED = ("MatMul", "BatchMatMul", "Einsum")
 
 
 class Planner:
-    """Plans one program for each batch shape that it meets."""
+    """Plans one program for each batch shape that it meets.
 
-    def __init__(self, program: Program, target: Target) -> None:
-        self.program, self.target = program, target
+    Args:
+        slots: The layouts of the variables that are kept in shards, by their handles.
+    """
+
+    def __init__(self, program: Program, target: Target, slots: Mapping[Value, Sharded]) -> None:
+        self.program, self.target, self.slots = program, target, slots
         self.inference = Inference(program)
         self.captured = {
             value: _whole(value, value.shape, small_constant(tensor))
@@ -177,9 +183,15 @@ class _Pass:
             return NodePlan((ANY,) * len(inputs), (WHOLE,) * len(shapes), options=is_batch)
         if node.effect is Effect.DRAW:
             return draws.plan_all_rows(node)
-        plan = None
+        slots, target = self._planner.slots, self._planner.target
+        if plan := shards.plan_on_shards(node, inputs, shapes, slots, target.is_compiled):
+            return plan
+        gathers = node.kind == ASSIGN and isinstance(inputs[1].layout, Sharded)
+        if gathers and target.runs_own_kernels and node.op is None:
+            return NodePlan((WHOLE, inputs[1].layout), (), gathers_in_place=True)
         if any(isinstance(each.layout, Split) for each in inputs):
             plan = apply_rule(node, inputs, shapes, self._rows)
+            plan = plan or sparse_updates.plan_dense_scatter(node, inputs)
         elif any(each.layout is SUM for each in inputs):
             plan = self._keep_partial(node, inputs, shapes)
         elif self._cuts_repeated_work and node.kind in costs.HEAVY and not node.is_private:
@@ -216,7 +228,8 @@ class _Pass:
     def _is_inexact(self, node: Node) -> bool:
         target = self._planner.target
         kinds = _INEXACT_ON_GPUS + (_INEXACT_IF_COMPILED if target.is_compiled else ())
-        return target.has_gpus and node.kind.startswith(kinds) and node.outputs[0].dtype.is_floating
+        may_differ = target.has_gpus and target.shares_rounding and node.kind.startswith(kinds)
+        return may_differ and node.outputs[0].dtype.is_floating
 
     def _branch(self, node: Node, choice: Fact) -> tuple[NodePlan, list[Fact]]:
         arms = range(len(node.blocks))

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import tensorflow as tf
 
+from collective_strategy.compat import _tf
+
 if TYPE_CHECKING:
     from collective_strategy.partition.deferred import Deferred
     from collective_strategy.partition.draws import KernelGenerator
@@ -16,6 +18,7 @@ Shape: TypeAlias = tuple[int | None, ...] | None  # None if even the rank is unk
 Attribute: TypeAlias = tf.compat.v1.AttrValue
 
 BRANCH, LOOP, DEFERRED = "Branch", "Loop", "CollectiveStrategyDeferred"
+READ, ASSIGN, FUSED = "ReadVariableOp", "AssignVariableOp", "CollectiveStrategyFusedUpdate"
 
 
 class Effect(enum.Enum):
@@ -142,6 +145,14 @@ class Program:
 def shape_of(tensor: tf.Tensor | tf.TensorSpec) -> Shape:
     shape = tensor.shape
     return None if shape.rank is None else tuple(shape.as_list())
+
+
+def variable_shape(node: Node) -> Shape:
+    """Returns the shape of the variable that is a traced op's first input, if that is known."""
+    known = _tf.resource_variable_ops.get_eager_safe_handle_data(node.traced.inputs[0])
+    if not (known and known.shape_and_type):
+        return None
+    return shape_of(tf.TensorSpec(tf.TensorShape(known.shape_and_type[0].shape)))
 
 
 def is_static(shape: Shape) -> bool:

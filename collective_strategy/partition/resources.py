@@ -8,6 +8,7 @@ from collective_strategy.compat import _tf
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.mirrored import LikePlainVariable
 from collective_strategy.distribute.sync_on_read import SyncOnReadVariable
+from collective_strategy.gradients.shard import Sharded
 from collective_strategy.partition.deferred import Deferred
 from collective_strategy.partition.layouts import FIRST, SUM, WHOLE, Fact, Layout
 from collective_strategy.partition.program import Effect, Program, Value
@@ -88,6 +89,13 @@ class Resources:
                     last.append(_leave_on_first(variable).node([handle]))
         body = self._program.body
         body.nodes = [*first, *body.nodes, *last]
+
+
+def slots_among(program: Program) -> dict[Value, Sharded]:
+    """Returns the layouts of the captured variables that are kept in shards, by their handles."""
+    owners = {v: _tf.distribute_utils.value_container(t) for v, t in program.captures.items()}
+    ours = {v: each for v, each in owners.items() if isinstance(each, LikePlainVariable)}
+    return {value: each.sharding for value, each in ours.items() if each.sharding}
 
 
 def _copy(variable: tf.Variable, device: str) -> tf.Variable:

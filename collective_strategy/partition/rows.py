@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from collective_strategy.gradients.shard import Sharded
 from collective_strategy.partition.layouts import Layout, Split
 from collective_strategy.partition.program import Shape
 
@@ -60,6 +61,8 @@ class Rows:
         return change_entry(whole, axis, self.own_length)
 
     def static_shape(self, whole: Shape, layout: Layout) -> Shape:
+        if isinstance(layout, Sharded):
+            return layout.shape_of(self.rank)
         if whole is None or not isinstance(layout, Split):
             return whole
         lengths = list(whole)

@@ -8,11 +8,13 @@ import collections
 import heapq
 from collections.abc import Iterable, Iterator
 
+from collective_strategy.gradients.shard import Sharded
 from collective_strategy.partition.layouts import ANY, Split, takes_transfer
 from collective_strategy.partition.plan import Plan, Request
 from collective_strategy.partition.program import LOOP, Block, Node, Value
 
-Step = Node | list[Value]  # A node to run, or values to make whole.
+# A node to run, values to make whole, or assignments that gather in place together.
+Step = Node | list[Value] | tuple[Node, ...]
 
 
 class Scheduler:
@@ -23,6 +25,8 @@ class Scheduler:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        # The workers agree on the order of the variables, whatever else they differ in.
+        self._numbers = {each: number for number, each in enumerate(plan.program.captures)}
         self._requests: dict[Node, list[Request]] = {}
         self._steps: dict[Block, list[Step]] = {}
 
@@ -39,7 +43,7 @@ class Scheduler:
                 wanted = [each for inner in block.nodes for each in self.requests(inner)]
                 for value, need in wanted + plan.results_of(block, node):
                     if value.node not in inside:
-                        is_split = isinstance(plan.facts[value].layout, Split)
+                        is_split = isinstance(plan.facts[value].layout, Split | Sharded)
                         can_wait = is_split and node.kind != LOOP and node not in plan.only_arm
                         found.append((value, ANY if can_wait else need))
             self._requests[node] = list(dict.fromkeys(found))
@@ -84,8 +88,12 @@ class Scheduler:
 
         left = set(nodes)
         while left or pending:
+            gathering: list[Node] = []
             while ready:
                 node = nodes[heapq.heappop(ready)]
+                if self._plan.nodes[node].gathers_in_place:
+                    gathering.append(node)
+                    continue
                 yield node
                 left.remove(node)
                 release(node)
@@ -93,12 +101,17 @@ class Scheduler:
             values = sorted(
                 (v for v in pending if v.node not in left), key=lambda v: depths[v.node]
             )
-            assert values or not left, "the step's nodes wait for each other"
+            assert values or gathering or not left, "the step's nodes wait for each other"
             if values:
                 yield values
             for value in values:
                 del pending[value]
                 release(value)
+            if gathering:
+                yield tuple(sorted(gathering, key=lambda node: self._numbers[node.inputs[0]]))
+            for node in gathering:
+                left.remove(node)
+                release(node)
 
     def _transferred(self, requests: Iterable[Request]) -> dict[Value, None]:
         facts = self._plan.facts

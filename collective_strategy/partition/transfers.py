@@ -1,4 +1,4 @@
-"""Makes values whole: reduces partial ones and gathers split ones, in few collectives."""
+"""Makes values whole: reduces partial ones and gathers the others, in few collectives."""
 
 import collections
 import itertools
@@ -10,6 +10,7 @@ import tensorflow as tf
 from collective_strategy.cross_device import CollectiveReplicaLauncher, packing
 from collective_strategy.cross_device.batches import Call
 from collective_strategy.cross_device.ordering import HOST, is_for_xla
+from collective_strategy.gradients import shard
 from collective_strategy.partition.layouts import FINE_SUM, FIRST, MAX, MIN, SUM, Layout, Split
 from collective_strategy.partition.program import Shape
 from collective_strategy.partition.rows import Rows, length_of, stretch
@@ -38,8 +39,11 @@ def make_whole(
     results = [each.tensor for each in values]
     by_reduction: dict[str, list[tuple[int, tf.Tensor]]] = collections.defaultdict(list)
     gathers: list[tuple[int, Split]] = []
+    sharded: dict[int, shard.Sharded] = {}
     for index, (tensor, layout, _) in enumerate(values):
-        if isinstance(layout, Split):
+        if isinstance(layout, shard.Sharded):
+            sharded[index] = layout
+        elif isinstance(layout, Split):
             gathers.append((index, layout))
         elif layout is FIRST and tensor.dtype not in (*_REDUCIBLE, tf.bool):
             results[index] = launcher.broadcast(tensor, 0, "a value of a step", timeout)
@@ -64,6 +68,9 @@ def make_whole(
             results[index] = _decode(total, values[index])
     for index, split in gathers:
         results[index] = _in_batch_order(rows, next(received)[0], results[index], split)
+    whole = shard.all_gather(launcher, [results[i] for i in sharded], list(sharded.values()))
+    for index, tensor in zip(sharded, whole, strict=True):
+        results[index] = tensor
     return results
 
 

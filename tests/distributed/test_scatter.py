@@ -48,7 +48,9 @@ class TrainingTest(parameterized.TestCase):
     @on_each_worker(["1x2", "2x1"], family=["keras", "legacy", "v1"])
     def test_every_copy_takes_repeated_rows_in_order(strategy, family):
         with strategy.scope():
-            table, optimizer = tf.Variable(tf.zeros([ROWS, WIDTH])), make_sgd(family)
+            # With so many unused rows, the gradient does not travel dense.
+            table = tf.Variable(tf.zeros([ROWS + 3 * len(repeated_rows(0)[1]), WIDTH]))
+            optimizer = make_sgd(family)
         rows = strategy.experimental_distribute_values_from_function(
             lambda place: tuple(map(tf.constant, repeated_rows(place.replica_id_in_sync_group)))
         )
@@ -58,7 +60,7 @@ class TrainingTest(parameterized.TestCase):
 
         tf.function(lambda rows: strategy.run(step, rows))(rows)
         for copy in table.values:
-            np.testing.assert_array_equal(copy, subtracted_in_order(range(2)))
+            np.testing.assert_array_equal(copy[:ROWS], subtracted_in_order(range(2)))
 
     @on_ranks([2])
     def test_so_does_a_horovod_script(rank, size):

@@ -26,11 +26,11 @@ def table_scope(strategy):
 @contextlib.contextmanager
 def small_blocks():
     """Makes a small table take the paths of a large one."""
-    from collective_strategy.embedding import routing
     from collective_strategy.keras.tables import table_updates
+    from collective_strategy.sharding import variable
 
     with (
-        mock.patch.object(routing, "BLOCK_BYTES", 160),
+        mock.patch.object(variable, "BLOCK_BYTES", 160),
         mock.patch.object(table_updates, "_WINDOW_BYTES", 48),
     ):
         yield

@@ -12,9 +12,10 @@ import keras
 import tensorflow as tf
 
 from collective_strategy.distribute.base import GroupStrategy
-from collective_strategy.embedding import serving
-from collective_strategy.embedding.transfer import transferring
 from collective_strategy.keras.tables.table_layers import tables_of
+from collective_strategy.sharding import serving
+from collective_strategy.sharding.transfer import transferring
+from collective_strategy.sharding.variable import numpy_gives
 
 gfile = tf.io.gfile
 _Path: TypeAlias = str | os.PathLike[str]
@@ -33,7 +34,8 @@ def export(
     """
 
     def write() -> str:
-        return _write(model, os.fsdecode(base), _checked(assets_extra or {}), arguments)
+        with numpy_gives(lambda sharded: sharded):
+            return _write(model, os.fsdecode(base), _checked(assets_extra or {}), arguments)
 
     if not tables_of(model):
         return write() if strategy.rank == 0 else None

@@ -1,25 +1,36 @@
 """Saves through a temporary folder, so that a reader or a crash never meets half a file.
 
 It involves no collective, so the chief may save alone, or all workers to one path. Only a model
-with sharded tables needs all workers.
+with sharded tables, or the state of a sharded optimizer, needs all workers.
 """
 
+import contextvars
 import functools
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
 import keras
 
 from collective_strategy.compat.patching import Original
-from collective_strategy.embedding import serving
-from collective_strategy.embedding.transfer import transferring
+from collective_strategy.context_variables import setting
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.keras.context import any_strategy_of
+from collective_strategy.keras.slots import slots_of
 from collective_strategy.keras.tables.table_layers import tables_of
+from collective_strategy.logs import warn_once
+from collective_strategy.sharding import serving
+from collective_strategy.sharding.transfer import transferring
+from collective_strategy.sharding.variable import numpy_gives
 
 _Path: TypeAlias = str | os.PathLike[str]
 _STAGING = ".saving-"
+# Set during `save_weights`, to a function that says whether this worker is without the others.
+_saves_weights_alone: contextvars.ContextVar[Callable[[GroupStrategy], bool] | None] = (
+    contextvars.ContextVar("saves_weights_alone", default=None)
+)
 
 
 def save_atomically(
@@ -30,7 +41,11 @@ def save_atomically(
     For a model with sharded tables, the first worker to name each path writes it, and the others
     send their rows. Keras may also pass an open file as `filepath`, which is not staged.
     """
-    write = functools.partial(_through_staging, original, model, filepath, *args, **kwargs)
+
+    def write() -> object:
+        with numpy_gives(lambda sharded: sharded):  # For streaming.py to read block by block.
+            return _through_staging(original, model, filepath, *args, **kwargs)
+
     tables = tables_of(model)
     if not tables or serving.is_served():
         return write()
@@ -43,6 +58,34 @@ def save_atomically(
         for writer, *_ in serving.workers_by_path(transfer, filepath):
             serving.write_with_peers(transfer, writer, write)
     return None
+
+
+def save_weights(
+    original: Original, model: keras.Model, filepath: _Path, *args: object, **kwargs: object
+) -> object:
+    """Does `save_atomically`, and leaves a sharded optimizer out if a worker saves alone."""
+
+    @functools.cache
+    def is_alone(strategy: GroupStrategy) -> bool:
+        if serving.is_served() or serving.helpers.get():
+            return False
+        if serving.do_all(strategy, "saving weights", serving.PATIENCE_SECONDS):
+            return False
+        warn_once(
+            "Not all workers call `save_weights`, so the file has the model's weights without the "
+            "optimizer's state, of which each worker holds a part. To keep that, save on all."
+        )
+        return True
+
+    with setting(_saves_weights_alone, is_alone):
+        return save_atomically(original, model, filepath, *args, **kwargs)
+
+
+def save_state(original: Original, optimizer: keras.Optimizer, store: object) -> None:
+    """Makes an optimizer save nothing where `save_weights` says so. Keras then skips its load."""
+    slots, is_alone = slots_of(optimizer), _saves_weights_alone.get()
+    if not (slots and is_alone and is_alone(slots[0].distribute_strategy)):
+        original(optimizer, store)
 
 
 def _through_staging(

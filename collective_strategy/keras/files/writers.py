@@ -97,6 +97,4 @@ class _WaitForWriter(keras.callbacks.Callback):
     """Holds every worker at the end of an epoch until the callback before it has written."""
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        sync_points.SyncPoint(self.model.distribute_strategy.group, "on_epoch_end").wait_for_all(
-            None
-        )
+        sync_points.SyncPoint(self.model.distribute_strategy, "on_epoch_end").wait_for_all(None)

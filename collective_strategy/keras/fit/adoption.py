@@ -8,8 +8,8 @@ import tensorflow as tf
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.mirrored import LikePlainVariable
 from collective_strategy.distribute.variables import adopt_variable
-from collective_strategy.embedding import ShardedTable
 from collective_strategy.keras.context import has_replicas
+from collective_strategy.sharding.variable import ShardedVariable
 
 
 def optimizers_of(model: keras.Model) -> list[keras.Optimizer]:
@@ -30,7 +30,7 @@ def adopt(
         for variable in owner.variables:
             value = variable._value
             is_ours = isinstance(value, LikePlainVariable) and value.distribute_strategy is strategy
-            if not (value is None or is_ours or isinstance(value, ShardedTable)):
+            if not (value is None or is_ours or isinstance(value, ShardedVariable)):
                 variable._value = adopt_variable(strategy, value)
                 adopted.append(variable._value)
         while isinstance(owner, keras.Optimizer):

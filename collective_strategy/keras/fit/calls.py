@@ -12,7 +12,8 @@ import tensorflow as tf
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute.base import GroupStrategy
-from collective_strategy.keras.context import strategy_of
+from collective_strategy.keras.accumulation import Accumulation
+from collective_strategy.keras.context import inner_optimizers, strategy_of
 from collective_strategy.keras.fit import adoption, differences, mismatches, sync_points
 from collective_strategy.keras.fit.state import ModelState
 from collective_strategy.keras.tables.table_layers import is_sharded
@@ -75,6 +76,11 @@ def _together(model: keras.Model, name: str) -> Iterator[None]:
     # The last callbacks may have written, as EarlyStopping does.
     if any(from_each_worker(strategy.group, state.is_doubted, f"the return from `{name}`")):
         state.compare()
+    # After that a worker can save the optimizer without the others.
+    updating = [each for top in adoption.optimizers_of(model) for each in inner_optimizers(top)]
+    for accumulation in filter(None, map(Accumulation.of, updating)):
+        if any(from_each_worker(strategy.group, accumulation.has_unsent, "unsent gradients")):
+            accumulation.send()
 
 
 def _without_the_others(model: keras.Model, name: str) -> contextlib.AbstractContextManager[None]:

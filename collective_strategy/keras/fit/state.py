@@ -5,6 +5,7 @@ A worker that has reason to doubt them says so in a note that travels with the n
 
 import contextlib
 import json
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 
@@ -12,10 +13,13 @@ import keras
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute import drift
 from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
 from collective_strategy.keras.fit import derived_state
 from collective_strategy.keras.fit.adoption import optimizers_of
+from collective_strategy.keras.slots import slots_of
+from collective_strategy.logs import ParityWarning
 
 _MOST_IN_A_SETTING = 16
 _states: "weakref.WeakKeyDictionary[keras.Model, ModelState]" = weakref.WeakKeyDictionary()
@@ -105,8 +109,26 @@ class ModelState:
         """
         chosen = [each for i, each in enumerate(self._variables()) if only is None or i in only]
         changed = drift.reconcile(self._extended.group, chosen, quietly)
+        if only is None and self._extended.shards_optimizer and not quietly:
+            self._check_slots()
         self.is_doubted &= only is not None
         derived_state.refresh(changed, self._model._flatten_layers() if changed else ())
+
+    def _check_slots(self) -> None:
+        """Warns if only some workers have set the optimizer's state, which nothing can mend."""
+        slots = [slot for each in optimizers_of(self._model) for slot in slots_of(each)]
+        own = sum(each.times_set for each in slots)
+        for each in slots:
+            each.times_set = 0
+        counts = from_each_worker(self._extended.group, own, "the state of the optimizer")
+        if len(set(counts)) > 1:
+            warnings.warn(
+                f"rank {counts.index(max(counts))} has loaded or set the optimizer's state, and "
+                f"rank {counts.index(min(counts))} has not. With shard_optimizer=True each worker "
+                "keeps only its own part of what it is given, so load it on all of them.",
+                ParityWarning,
+                stacklevel=1,
+            )
 
     def _variables(self) -> list[tf.Variable]:
         """Returns the variables of the model, its optimizers and its steps, each once."""

@@ -2,6 +2,7 @@
 
 At such a *sync point* they agree on whether to stop. A callback that calls `predict` or `evaluate`,
 or reads a metric, comes to it early, and learns whether all workers do so or it has to act alone.
+One that uses a sharded optimizer's state by itself is helped by the workers that wait there.
 """
 
 import contextlib
@@ -16,11 +17,14 @@ from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.sync_on_read import read_is_shared
 from collective_strategy.keras.context import any_strategy_of, strategy_of
 from collective_strategy.keras.fit.progress import Fit, FitListener, Logs
 from collective_strategy.keras.fit.state import ModelState
 from collective_strategy.keras.tables.table_layers import is_sharded
+from collective_strategy.sharding import serving
+from collective_strategy.sharding.transfer import Transfer
 
 _Callbacks: TypeAlias = keras.callbacks.CallbackList
 _News = TypeVar("_News")
@@ -46,26 +50,74 @@ _FLAG_READ_AFTER = {
 _STOP_FLAGS = tuple(_FLAG_READ_AFTER.values())
 _PAUSES = (*_FLAG_READ_AFTER, "on_epoch_end")  # Events at which a backup could be made.
 _HARMLESS = keras.callbacks.History, keras.callbacks.ProgbarLogger
-_DONE = "done"
+_DONE, _WRITING, _HELPING = "done", "writing", "moving an optimizer's state for a callback"
 
 
 class SyncPoint(NamedTuple):
-    """Has the workers of `group` wait for each other after their callbacks have had `event`."""
+    """Has the workers of `strategy` wait for each other after their callbacks have had `event`."""
 
-    group: Group
+    strategy: GroupStrategy
     event: str
+
+    @property
+    def group(self) -> Group:
+        return self.strategy.group
+
+    @property
+    def _label(self) -> str:
+        return _PLACES.get(self.event, self.event)
 
     def wait_for_all(self, news: _News) -> list[_News]:
         """Returns every worker's news, once none is in a call that it runs alone."""
         while True:
-            answers = from_each_worker(self.group, (_DONE, news), _PLACES[self.event])
+            answers = self._meet(_DONE, news)
             if all(kind == _DONE for kind, _ in answers):
                 return [theirs for _, theirs in answers]
 
     def do_all(self, action: str, details: object) -> bool:
         """Comes to the point early, and returns whether all workers came for the same action."""
-        answers = from_each_worker(self.group, (action, details), _PLACES[self.event])
+        answers = self._meet(action, details)
         return all(each == answers[0] for each in answers)
+
+    def do_all_write(self, details: object) -> bool:
+        """Does `do_all` for a write, which must not be made once for each worker.
+
+        So it waits for workers that do something else first, and may still come to this.
+        """
+        while True:
+            answers = self._meet(_WRITING, details)
+            if all(kind in (_DONE, _WRITING) for kind, _ in answers):
+                return all(each == answers[0] for each in answers)
+
+    @contextlib.contextmanager
+    def helping(self) -> Iterator[None]:
+        """Comes to the point early, and has the others supply their shards during the block."""
+        transfer = Transfer(self.strategy, _HELPING)
+        leaders = _leaders(from_each_worker(self.group, (_HELPING, None), self._label))
+        turn = leaders.index(transfer.rank)
+        for leader in leaders[:turn]:
+            serving.follow(transfer, leader)
+        try:
+            with serving.leading(transfer):
+                yield
+        finally:
+            if not self.group.has_ended:
+                serving.dismiss(transfer)
+                for leader in leaders[turn + 1 :]:
+                    serving.follow(transfer, leader)
+
+    def _meet(self, kind: str, details: _News) -> list[tuple[str, _News]]:
+        """Returns what each worker has come for, once none needs help."""
+        while True:
+            answers = from_each_worker(self.group, (kind, details), self._label)
+            if not (leaders := _leaders(answers)):
+                return answers
+            for leader in leaders:
+                serving.follow(Transfer(self.strategy, _HELPING), leader)
+
+
+def _leaders(answers: Sequence[tuple[str, object]]) -> list[int]:
+    return [rank for rank, (kind, _) in enumerate(answers) if kind == _HELPING]
 
 
 # While callbacks run, the sync point that follows them.
@@ -128,7 +180,7 @@ def _call_then_agree(
     if is_batch_event and not (is_handled or is_asked_for):
         call()
         return _hold_flag(callbacks, state, event)
-    point = SyncPoint(strategy.group, event)
+    point = SyncPoint(strategy, event)
     with _expecting(point):
         call()
     handled = [] if is_batch_event else _handled_events(callbacks)
@@ -145,10 +197,19 @@ def _call_then_agree(
 
 @contextlib.contextmanager
 def _expecting(point: SyncPoint | None) -> Iterator[None]:
-    """Names the sync point that a Keras call or a read of a metric in the block comes to early."""
+    """Names the sync point that a Keras call, or a read of a metric or a slot, comes to early."""
     ask = (lambda name: point.do_all("read", name)) if point else None
-    with setting(_next, point), setting(read_is_shared, ask):
+    with setting(_next, point), setting(read_is_shared, ask), setting(serving.helpers, point):
         yield
+
+
+@contextlib.contextmanager
+def as_callbacks(strategy: GroupStrategy, place: str) -> Iterator[None]:
+    """Runs a block as callbacks are run: workers may differ in it, and wait for all at its end."""
+    point = SyncPoint(strategy, place)
+    with _expecting(point):
+        yield
+    point.wait_for_all(None)
 
 
 def _handled_events(callbacks: _Callbacks) -> list[str]:

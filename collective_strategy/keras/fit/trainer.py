@@ -1,6 +1,7 @@
 """Patches `compile`, and the build before the first step."""
 
 import contextlib
+import warnings
 
 import keras
 import tensorflow as tf
@@ -11,6 +12,8 @@ from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.keras.context import any_strategy_of, strategy_of
 from collective_strategy.keras.fit import adoption
 from collective_strategy.keras.fit.progress import Fit
+from collective_strategy.keras.slots import slots_of
+from collective_strategy.logs import ParityWarning
 
 
 def compile_in_scope(
@@ -52,5 +55,17 @@ def build_optimizer(
         fit.epochs = fit.epochs or kwargs["iterator"]
     built = all(layer.built for layer in model._flatten_layers())
     if built and model.optimizer is not None and not model.optimizer.built:
-        with _scope(model.distribute_strategy):  # A backup's restore would build it outside.
+        strategy = model.distribute_strategy
+        writes = strategy.extended.write_count
+        with _scope(strategy):  # A backup's restore would build it outside.
             model.optimizer.build(model.trainable_variables)
+        slots = slots_of(model.optimizer)
+        has_assigned = strategy.extended.write_count > writes or any(s.times_set for s in slots)
+        if has_assigned and not model.run_eagerly:
+            warnings.warn(
+                f"{type(model.optimizer).__name__} assigns to its variables as it is built. That "
+                "takes effect here, but on one device Keras builds it in a trace that it drops. "
+                "Call `optimizer.build(model.trainable_variables)` before `fit` to be sure of it.",
+                ParityWarning,
+                stacklevel=1,
+            )

@@ -17,13 +17,16 @@ from keras.src.saving.saving_lib import H5IOStore
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.workers import from_each_worker
-from collective_strategy.embedding.serving import workers_by_path
-from collective_strategy.embedding.transfer import transferring
 from collective_strategy.keras.files.saving import is_local
 from collective_strategy.keras.fit.progress import Fit, FitListener, Logs
+from collective_strategy.keras.fit.sync_points import as_callbacks
 from collective_strategy.keras.recovery import notes, table_backup
 from collective_strategy.keras.recovery.preemption import Preemption, backup_callbacks
+from collective_strategy.keras.slots import slots_of
 from collective_strategy.keras.tables.table_layers import is_sharded
+from collective_strategy.sharding.serving import workers_by_path
+from collective_strategy.sharding.transfer import transferring
+from collective_strategy.sharding.variable import sharded_value
 
 _Callback: TypeAlias = keras.callbacks.BackupAndRestore
 _ATTRIBUTE = "collective_strategy_backup"
@@ -71,12 +74,19 @@ class Backups(FitListener):
                     "The workers of a sharded model found different backups. Give them one folder."
                 )
         elif fit.group.num_workers > 1:
+            if slots_of(fit.model.optimizer) and len({_place(note) for note, _ in offers}) > 1:
+                # The workers' backups have been mixed in the shards.
+                with as_callbacks(fit.model.distribute_strategy, "loading the latest backup"):
+                    for callback in callbacks if fit.group.rank == root else ():
+                        callback._load_model()
             self._broadcast_weights(root)
         notes.resume(fit, latest)
 
     def _broadcast_weights(self, root: int) -> None:
         model, group = self.fit.model, self.fit.group
         for variable in [*model.weights, *(model.optimizer.variables if model.optimizer else [])]:
+            if sharded_value(variable) is not None:  # Loading has reached all its shards.
+                continue
             copies = [tf.convert_to_tensor(variable)] * len(group.devices)
             variable.assign(
                 on_each_replica(group, lambda each, x: each.broadcast(x, root), copies)[0]

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import keras
 
-from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.keras.fit.progress import Fit, FitListener
+from collective_strategy.keras.fit.sync_points import as_callbacks
 
 _TERMINATED = "SIGTERM"
 _UNFIT_TO_SAVE = "swapped weights"  # SwapEMAWeights has put the averages in their place.
@@ -51,9 +51,9 @@ class Preemption(FitListener):
         terminated = [rank for rank, flags in enumerate(flags_by_rank) if _TERMINATED in flags]
         if not terminated or any(_UNFIT_TO_SAVE in flags for flags in flags_by_rank):
             return
-        for callback in backup_callbacks(self.fit):
-            callback._save_model()
-        from_each_worker(self.fit.group, None, "the last backup")
+        with as_callbacks(self.fit.model.distribute_strategy, "the last backup"):
+            for callback in backup_callbacks(self.fit):
+                callback._save_model()
         logging.getLogger("collective_strategy").warning(
             "rank %d got SIGTERM. The job exits, with a backup from step %d of epoch %d.",
             terminated[0],

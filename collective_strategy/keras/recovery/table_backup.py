@@ -9,9 +9,9 @@ import h5py
 import keras
 import tensorflow as tf
 
-from collective_strategy.embedding import serving
-from collective_strategy.embedding.transfer import transferring
 from collective_strategy.keras.recovery.notes import Note
+from collective_strategy.sharding import serving
+from collective_strategy.sharding.transfer import transferring
 
 # Set on a weights file that holds no weights. Keras then fails on it where this package is absent,
 # instead of starting afresh and deleting the backup at the end.

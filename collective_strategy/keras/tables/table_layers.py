@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -16,11 +16,11 @@ from collective_strategy.embedding import penalties, scope
 from collective_strategy.embedding.creation import create_table
 from collective_strategy.embedding.lookups import look_up, table_of
 from collective_strategy.embedding.table import ShardedTable
-from collective_strategy.embedding.views import ALL_OWN_ROWS, Snapshot, numpy_gives, seen_as
+from collective_strategy.embedding.views import ALL_OWN_ROWS, Snapshot, seen_as
+from collective_strategy.sharding.variable import numpy_gives
 
 _Shape: TypeAlias = tuple[int, ...]
 _Initializer: TypeAlias = keras.Initializer | str
-_Assigned = TypeVar("_Assigned")
 
 # The Embedding layers that were made in an embedding scope, and that scope's strategy.
 _sharded_layers: "weakref.WeakKeyDictionary[keras.Layer, GroupStrategy]" = (
@@ -43,7 +43,7 @@ def is_sharded(model: keras.Model) -> bool:
     )
 
 
-class _Sharded(keras.Initializer):
+class TableInitializer(keras.Initializer):
     """Marks a variable as a table, also if Keras puts off making it."""
 
     def __init__(self, initializer: _Initializer, strategy: GroupStrategy) -> None:
@@ -97,7 +97,7 @@ def add_table(
         return original(layer, *args, **kwargs)
     if layer.lora_rank or layer.quantization_mode:
         raise NotImplementedError("A sharded Embedding takes neither LoRA nor quantization.")
-    kwargs["initializer"] = _Sharded(kwargs["initializer"], strategy)
+    kwargs["initializer"] = TableInitializer(kwargs["initializer"], strategy)
     for name, adapt in (("regularizer", _Regularizer), ("constraint", _Constraint)):
         if kwargs.get(name) is not None:
             kwargs[name] = adapt(kwargs[name], kwargs["shape"])
@@ -114,15 +114,15 @@ def add_slot(
     """Makes an optimizer shard each slot of a sharded table as the table is."""
     table = table_of(reference_variable)
     if table is not None:
-        initializer = _Sharded(initializer, table.distribute_strategy)
+        initializer = TableInitializer(initializer, table.distribute_strategy)
     return original(optimizer, reference_variable, name, initializer)
 
 
 def initialize_table(
     original: Original, variable: keras.Variable, marked: keras.Initializer
 ) -> None:
-    """Makes a Keras variable hold a `ShardedTable` if its initializer is marked as `_Sharded`."""
-    if not isinstance(marked, _Sharded):
+    """Makes a Keras variable hold a `ShardedTable` if it has a `TableInitializer`."""
+    if not isinstance(marked, TableInitializer):
         return original(variable, marked)
     shape, dtype, initializer = tuple(variable.shape), variable.dtype, marked.initializer
     value: Callable[[], tf.Tensor] | TensorLike = functools.partial(initializer, shape, dtype=dtype)
@@ -138,15 +138,6 @@ def stay_mirrored(original: Original, *args: object, **kwargs: object) -> object
     """Keeps other Keras variables mirrored, as other layers are built in embedding scopes too."""
     with scope.unsharded():
         return original(*args, **kwargs)
-
-
-def assign(original: Original, variable: keras.Variable, value: _Assigned) -> _Assigned:
-    """Passes a value straight to a sharded table, where Keras would make a tensor of all of it."""
-    table, source = table_of(variable), table_of(value)
-    if table is None:
-        return original(variable, value)
-    table.assign(value if source is None else source)
-    return value
 
 
 def take(

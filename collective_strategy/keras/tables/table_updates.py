@@ -13,6 +13,7 @@ from typing import TypeAlias
 import keras
 import tensorflow as tf
 
+from collective_strategy import partition
 from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device.values import TensorLike, Value
@@ -24,6 +25,7 @@ from collective_strategy.embedding.table import ShardedTable
 from collective_strategy.embedding.views import ALL_OWN_ROWS, seen_as
 from collective_strategy.gradients.codec import merge_repeated_rows
 from collective_strategy.gradients.reduce import Gradient, are_finite_everywhere
+from collective_strategy.keras.context import inner_optimizers, is_usual
 from collective_strategy.keras.tables.row_sums import crosses_rows, watching_ops
 
 _Rule: TypeAlias = Callable[..., None]  # An optimizer class's `update_step`.
@@ -39,6 +41,26 @@ def _rules(*names: str) -> set[_Rule]:
 # rows only through their sum, or also through the sum of their squares, so ids can be merged.
 _LINEAR = _rules("SGD", "Lion")
 _WITH_SQUARES = _rules("Adam", "Adagrad", "RMSprop", "Nadam", "Ftrl")
+
+
+def sums_needed(optimizer: keras.Optimizer) -> int | None:
+    """Returns from how many sums over each id's rows a sparse gradient's update follows.
+
+    That is 1 for the rows' sum, 2 if it takes that of their squares too, and else None.
+    """
+    counts: list[int] = []
+    for each in inner_optimizers(optimizer):
+        rule = type(each).update_step
+        if rule not in _LINEAR | _WITH_SQUARES or not is_usual(optimizer):
+            return None
+        if each.gradient_accumulation_steps or each.loss_scale_factor:  # These make it dense.
+            counts.append(1)
+        elif rule in _rules("Adagrad", "RMSprop"):  # Keras divides their rows with all in view.
+            return None
+        else:
+            clips = each.clipnorm or each.global_clipnorm or each.clipvalue
+            counts.append(1 if rule in _LINEAR and not clips else 2)
+    return max(counts, default=None)
 
 
 class Update:
@@ -116,7 +138,7 @@ def _dense_gradient(update: Update, table: ShardedTable, values: tf.Tensor) -> t
     own, from_penalty = tf.convert_to_tensor(table), 0
     if table.regularizer_in_loss:
         of_rows = ids < table.shape[0]
-        weight = update.context.all_reduce("SUM", tf.reduce_sum(values[~of_rows]))
+        [weight] = _summed(update, [tf.reduce_sum(values[~of_rows])])
         from_penalty = weight * penalties.penalty_gradient(table.regularizer_in_loss, own)
         ids, values = ids[of_rows], values[of_rows]
     rows, [values] = _deliver(update, table, ids, [values], merge=True)
@@ -147,7 +169,7 @@ def clip_by_whole_norms(
     squares = [tf.cast(tf.reduce_sum(tf.square(grads[index])), tf.float64) for index in places]
     norms = {
         index: tf.cast(tf.sqrt(total), grads[index].dtype)
-        for index, total in zip(places, update.context.all_reduce("SUM", squares), strict=True)
+        for index, total in zip(places, _summed(update, squares), strict=True)
     }
     clipped = list(original(optimizer, [norms.get(i, grad) for i, grad in enumerate(grads)]))
     for index, norm in norms.items():
@@ -162,7 +184,10 @@ def finite_everywhere(
     finite, update = original(optimizer, grads), _current.get()
     if not update:
         return finite
-    return are_finite_everywhere(update.context.group, finite)
+    group = update.context.group
+    return partition.with_other_replicas(
+        lambda own: [are_finite_everywhere(group, own[0])], [finite], like=[finite]
+    )[0]
 
 
 def decay_by_windows(
@@ -291,8 +316,23 @@ def _deliver(
     """Sends gradient rows to their owners, unless that is done, and returns this replica's."""
     if id(table) in update.delivered:
         return ids, values
-    return update.context.launch(
-        lambda launcher, own: routing.deliver(launcher, table.layout, ids, own, merge), values
+
+    def deliver(own: list[tf.Tensor]) -> list[tf.Tensor]:
+        rows, received = update.context.launch(
+            lambda each, sent: routing.deliver(each, table.layout, own[0], sent, merge), own[1:]
+        )
+        return [rows, *received]
+
+    like = [tf.TensorSpec([None, *table.shape[1:]], each.dtype) for each in values]
+    rows, *received = partition.with_other_replicas(
+        deliver, [ids, *values], [tf.TensorSpec([None], tf.int64), *like]
+    )
+    return rows, received
+
+
+def _summed(update: Update, terms: list[tf.Tensor]) -> list[tf.Tensor]:
+    return partition.with_other_replicas(
+        functools.partial(update.context.all_reduce, "SUM"), terms, like=terms
     )
 
 

@@ -117,7 +117,7 @@ class CountsTest(parameterized.TestCase):
     @combinations(layout=["1x2gpu", "2x1gpu"])
     def test_a_sparse_gradient_shares_the_one_wait(self, layout):
         def body(strategy):
-            model = build(strategy, keras.layers.Embedding(9, 1), keras.layers.Flatten())
+            model = build(strategy, keras.layers.Embedding(900, 1), keras.layers.Flatten())
             return record_step(model, np.abs(ROWS).round())
 
         for entries in on_simulator(layout, body):

@@ -1,13 +1,12 @@
-"""Puts sharded tables in TensorFlow's checkpoints, as slices of ordinary variables.
+"""Puts sharded variables in TensorFlow's checkpoints, as slices of ordinary ones.
 
-A slice is a run of ids, and a shard is not. So the rows are rearranged on their way, a block at a
-time, and each worker writes or reads an equal stretch of every table.
+A slice is a run of rows, and a shard need not be. So the rows are rearranged on their way, a block
+at a time, and each worker writes an equal stretch of every variable.
 """
 
 import contextlib
-import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -18,37 +17,38 @@ from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
 from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.distribute.base import GroupStrategy
-from collective_strategy.embedding import serving
-from collective_strategy.embedding.table import ShardedTable, TableSpec
-from collective_strategy.embedding.transfer import require_eager, transferring
+from collective_strategy.sharding import serving
+from collective_strategy.sharding.transfer import require_eager, transferring
+from collective_strategy.sharding.variable import ShardedSpec, ShardedVariable
 
 gfile = tf.io.gfile
-_Tables = dict[str, ShardedTable]
+_Variables = dict[str, ShardedVariable]
+_Blocks: TypeAlias = contextlib.AbstractContextManager[Iterable[tuple[int, tf.Tensor]]]
 _Prefix: TypeAlias = TensorLike  # A path, as text or as a tensor.
 # What a saver is given for each object: tensors or their SaveSpecs, by key and perhaps by slice.
 _Entry: TypeAlias = "tf.Tensor | _tf.SaveSpec | dict[str, _Entry]"
 _Tensors: TypeAlias = Mapping[object, dict[str, _Entry]]
 
 
-def set_tables_aside(
+def set_shards_aside(
     original: Original,
     saver: _tf.MultiDeviceSaver,
     tensors: _Tensors,
     *args: object,
     **kwargs: object,
 ) -> None:
-    """Builds TensorFlow's saver without the sharded tables, which `save` and `restore` handle."""
-    tables, others = {}, _tf.ObjectIdentityDictionary()
+    """Builds TensorFlow's saver without the sharded variables. `save` and `restore` do them."""
+    sharded, others = {}, _tf.ObjectIdentityDictionary()
     for owner, entries in tensors.items():
         others[owner] = {}
         for key, entry in entries.items():
             spec = entry.get("") if isinstance(entry, dict) else entry
-            if isinstance(spec, TableSpec):
-                tables[key] = spec.table
+            if isinstance(spec, ShardedSpec):
+                sharded[key] = spec.variable
             else:
                 others[owner][key] = entry
     original(saver, others, *args, **kwargs)
-    saver._sharded_tables, saver._others = dict(sorted(tables.items())), others
+    saver._sharded, saver._others = dict(sorted(sharded.items())), others
 
 
 def save(
@@ -57,29 +57,34 @@ def save(
     file_prefix: _Prefix,
     options: tf.train.CheckpointOptions | None = None,
 ) -> tf.Operation | None:
-    """Writes a checkpoint, with the sharded tables that `set_tables_aside` kept from the saver.
+    """Writes a checkpoint, with the variables that `set_shards_aside` kept from the saver.
 
-    Workers that name the same path each write a stretch of every table, and the first of them
-    writes the rest. Under `serving.write_with_peers`, the one writer writes everything.
+    Workers that name the same path each write a stretch of every one, and the first of them writes
+    the rest. A worker that the others only help writes everything.
     """
-    tables: _Tables = getattr(saver, "_sharded_tables", {})
-    if not tables:
+    sharded: _Variables = getattr(saver, "_sharded", {})
+    if not sharded:
         return original(saver, file_prefix, options)
-    require_eager("Saving a sharded table")
-    if any(table.dtype == tf.float16 for table in tables.values()):
+    require_eager("Saving a sharded variable")
+    if any(each.dtype == tf.float16 for each in sharded.values()):
         raise NotImplementedError(
             "TensorFlow cannot read float16 back from a checkpoint that was written in slices. "
             "Keep the table in float32 or bfloat16, or use Keras's own files."
         )
-    prefix = _text(file_prefix)
-    if serving.is_served():
+    prefix, strategy = _text(file_prefix), _strategy_of(sharded)
+    is_alone = serving.is_served()
+    if not (is_alone or _tables(sharded) or serving.do_all(strategy, "saving a checkpoint")):
+        if not serving.helpers.get():
+            raise serving.needs_all_workers(strategy, "saving a checkpoint of an optimizer")
+        is_alone = True
+    if is_alone:
         staging = _new_staging(prefix)
-        parts = [_write_rows(f"{staging}/rows", tables, serving.blocks)]
+        parts = [_write_rows(f"{staging}/rows", sharded, serving.reading)]
         original(saver, f"{staging}/others", options)
         _publish(staging, parts, prefix)
         return None
 
-    with transferring(_strategy_of(tables), f"saving {len(tables)} sharded table(s)") as transfer:
+    with transferring(strategy, f"saving {len(sharded)} sharded variable(s)") as transfer:
         # Reading a sync-on-read variable is a collective, so every worker has to.
         plain = _tf.MultiDeviceSaver(_read_now(saver._others))
         plain._registered_savers = saver._registered_savers
@@ -89,18 +94,22 @@ def save(
             if transfer.rank in writers and not gfile.isdir(staging):
                 raise FileNotFoundError(
                     f"rank {transfer.rank} does not see the folder of {prefix!r} that rank "
-                    f"{writers[0]} sees. A checkpoint of sharded tables needs a shared disk."
+                    f"{writers[0]} sees. A checkpoint of sharded variables needs a shared disk."
                 )
-            own = _write_rows(
-                f"{staging}/rows-{transfer.rank}",
-                tables,
-                functools.partial(transfer.read_blocks, readers=writers),
-            )
+
+            def own_blocks(variable: ShardedVariable, writers: list[int] = writers) -> _Blocks:
+                return contextlib.nullcontext(transfer.read_blocks(variable, writers))
+
+            own = _write_rows(f"{staging}/rows-{transfer.rank}", sharded, own_blocks)
             parts = transfer.check_in(own)
             if leads:
                 original(plain, f"{staging}/others", options)
                 _publish(staging, parts, prefix)
     return None
+
+
+def _tables(sharded: _Variables) -> _Variables:
+    return {key: each for key, each in sharded.items() if not each.sharding}
 
 
 def _read_now(tensors: _Tensors) -> _Tensors:
@@ -130,18 +139,19 @@ def _new_staging(prefix: str) -> str:
 
 
 def _write_rows(
-    path: str, tables: _Tables, blocks_of: Callable[[ShardedTable], Iterable[tuple[int, tf.Tensor]]]
+    path: str, sharded: _Variables, blocks_of: Callable[[ShardedVariable], _Blocks]
 ) -> str | None:
-    """Writes each table's blocks to one bundle. Returns `path`, or None if there were none."""
+    """Writes each variable's blocks to one bundle. Returns `path`, or None if there were none."""
     writer = None
-    for key, table in tables.items():
-        for start, rows in blocks_of(table):
-            with tf.device(HOST):
-                if writer is None:
-                    writer = raw_ops.collective_strategy_checkpoint_open(path)
-                raw_ops.collective_strategy_checkpoint_write_rows(
-                    writer, key, rows, start, table.shape[0]
-                )
+    for key, variable in sharded.items():
+        with blocks_of(variable) as blocks:
+            for start, rows in blocks:
+                with tf.device(HOST):
+                    if writer is None:
+                        writer = raw_ops.collective_strategy_checkpoint_open(path)
+                    raw_ops.collective_strategy_checkpoint_write_rows(
+                        writer, key, rows, start, variable.shape[0]
+                    )
     if writer is None:
         return None
     raw_ops.collective_strategy_checkpoint_finish(writer)
@@ -190,41 +200,68 @@ def restore(
     file_prefix: _Prefix,
     options: tf.train.CheckpointOptions | None = None,
 ) -> dict[str, tf.Operation]:
-    """Restores the sharded tables, each worker reading a stretch, and then everything else."""
-    tables: _Tables = getattr(saver, "_sharded_tables", {})
-    if not tables:
+    """Restores the sharded variables, and then everything else.
+
+    Of a table each worker reads a stretch, and sends the rows to their owners. Of a slot it reads
+    just its own part.
+    """
+    sharded: _Variables = getattr(saver, "_sharded", {})
+    if not sharded:
         return original(saver, file_prefix, options)
-    require_eager("Restoring a sharded table")
-    prefix = _text(file_prefix)
-    with transferring(
-        _strategy_of(tables), f"restoring {len(tables)} sharded table(s)"
-    ) as transfer:
-        _require_fit(prefix, tables)
-        transfer.check_in(None)
-        for key, table in tables.items():
-
-            def read(block: range, key: str = key, table: ShardedTable = table) -> tf.Tensor:
-                with tf.device(HOST), _naming_damage(prefix, table):
-                    return raw_ops.collective_strategy_checkpoint_read_rows(
-                        prefix, key, block.start, len(block), table.dtype
-                    )
-
-            transfer.fill(table, read, range(transfer.size))
+    require_eager("Restoring a sharded variable")
+    prefix, tables = _text(file_prefix), _tables(sharded)
+    with contextlib.ExitStack() as stack:
+        task = f"restoring {len(tables)} sharded table(s)"
+        transfer = stack.enter_context(transferring(_strategy_of(tables), task)) if tables else None
+        _require_fit(prefix, sharded)
+        if transfer:
+            transfer.check_in(None)
+        for key, variable in sharded.items():
+            stored = _Stored(prefix, key, variable)
+            if transfer and key in tables:
+                variable.fill(transfer, stored.rows, range(transfer.size))
+            else:
+                variable.assign(stored)
         return original(saver, file_prefix, options)
 
 
-def _require_fit(prefix: str, tables: _Tables) -> None:
-    """Raises if a table does not match the checkpoint, or a data file is missing.
+class _Stored:
+    """A variable's value in a checkpoint, which is read only where it is sliced."""
+
+    def __init__(self, prefix: str, key: str, variable: ShardedVariable) -> None:
+        self._prefix, self._key, self._variable = prefix, key, variable
+        self.shape = tuple(variable.shape)
+
+    def __getitem__(self, rows: slice) -> tf.Tensor:
+        return self.rows(range(rows.start, rows.stop))
+
+    def rows(self, block: range) -> tf.Tensor:
+        try:
+            with tf.device(HOST):
+                return raw_ops.collective_strategy_checkpoint_read_rows(
+                    self._prefix, self._key, block.start, len(block), self._variable.dtype
+                )
+        except (tf.errors.DataLossError, tf.errors.OutOfRangeError) as error:
+            message = (
+                f"The checkpoint {self._prefix!r} has a damaged shard of {self._variable!r}: "
+                f"{error.message}"
+            )
+            raise tf.errors.DataLossError(None, None, message) from None
+
+
+def _require_fit(prefix: str, sharded: _Variables) -> None:
+    """Raises if a variable does not match the checkpoint, or a data file is missing.
 
     That much can be known before any variable is changed.
     """
     reader = tf.train.load_checkpoint(prefix)
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
-    for key, table in tables.items():
-        if (dtypes[key], shapes[key]) != (table.dtype, table.shape.as_list()):
+    for key, variable in sharded.items():
+        if (dtypes[key], shapes[key]) != (variable.dtype, variable.shape.as_list()):
+            kind = "slot" if variable.sharding else "table"
             raise ValueError(
-                f"The checkpoint {prefix!r} has a table {dtypes[key].name}{shapes[key]} at {key}, "
-                f"whose shape or dtype is not that of {table!r}."
+                f"The checkpoint {prefix!r} has a {kind} {dtypes[key].name}{shapes[key]} at "
+                f"{key}, whose shape or dtype is not that of {variable!r}."
             )
     found = _data_files(prefix)
     counts = {int(count) for name in found if (count := name.rpartition("-of-")[2]).isdigit()}
@@ -243,18 +280,8 @@ def _require_fit(prefix: str, tables: _Tables) -> None:
         )
 
 
-@contextlib.contextmanager
-def _naming_damage(prefix: str, table: ShardedTable) -> Iterator[None]:
-    """Turns an error from reading a damaged file into one that names the checkpoint and table."""
-    try:
-        yield
-    except (tf.errors.DataLossError, tf.errors.OutOfRangeError) as error:
-        message = f"The checkpoint {prefix!r} has a damaged shard of {table!r}: {error.message}"
-        raise tf.errors.DataLossError(None, None, message) from None
-
-
-def _strategy_of(tables: _Tables) -> GroupStrategy:
-    return next(iter(tables.values())).distribute_strategy
+def _strategy_of(sharded: _Variables) -> GroupStrategy:
+    return next(iter(sharded.values())).distribute_strategy
 
 
 def _text(prefix: _Prefix) -> str:

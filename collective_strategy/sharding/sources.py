@@ -1,4 +1,4 @@
-"""Names the kinds of value that a table's rows can come from."""
+"""Names the kinds of value that a sharded variable's rows can come from."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
@@ -7,7 +7,7 @@ from collective_strategy.cross_device.values import TensorLike
 
 
 class Sliceable(Protocol):
-    """A whole table that can be read some rows at a time, such as a memory-mapped array."""
+    """A whole variable that can be read some rows at a time, such as a memory-mapped array."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
