@@ -7,6 +7,7 @@ from pathlib import Path
 
 from chart import draw
 from peers import Peers
+from scaling import compare_scaling
 
 Run = dict[str, dict[str, float]]  # Seconds, by implementation and case.
 
@@ -26,12 +27,14 @@ SUITES = {
     "train": Suite("train", ("mwms", "alone")),
     "tape": Suite("train", ("horovod",), ours="collective-hvd"),
     "fit": Suite("fit", ("alone",)),
+    "sharded": Suite("fit", ("alone", "collective"), ours="sharded"),
     "images": Suite("images", ("one", "alone")),
     "table": Suite("table", ("mwms",)),
     "four": Suite("train_briefly", ("mwms",), workers=4),
     "eight": Suite("train_briefly", ("mwms",), workers=8),
     "start": Suite("start", ("alone",)),
 }
+NAMES = [*SUITES, "scaling"]
 
 
 def speeds(runs: list[Run], ours: str, peer: str) -> dict[str, float]:
@@ -68,7 +71,7 @@ def compare(name: str, peers: Peers, repeats: int) -> list[Run]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; the default is all")
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(NAMES)}; the default is all")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--horovod", type=Path, help="a conda-forge environment that has it")
     parser.add_argument("--gloo", type=Path, help="a virtual environment that has PyTorch")
@@ -79,8 +82,8 @@ def main() -> None:
         help="drawn if all_reduce and train are among the suites",
     )
     options = parser.parse_args()
-    for name in set(options.suites) - set(SUITES):
-        parser.error(f"{name!r} is not one of {', '.join(SUITES)}")
+    for name in set(options.suites) - set(NAMES):
+        parser.error(f"{name!r} is not one of {', '.join(NAMES)}")
     if options.runs < 1:
         parser.error(f"--runs must be at least 1, not {options.runs}")
     for folder in filter(None, (options.horovod, options.gloo)):
@@ -88,7 +91,10 @@ def main() -> None:
             parser.error(f"{folder} is not an environment: it has no bin/python")
 
     peers = Peers(options.horovod, options.gloo)
-    results = {name: compare(name, peers, options.runs) for name in options.suites or SUITES}
+    chosen = options.suites or NAMES
+    results = {name: compare(name, peers, options.runs) for name in chosen if name in SUITES}
+    if "scaling" in chosen:
+        compare_scaling(peers, options.runs)
     panels = {"all_reduce": "All-reduce in a tf.function", "train": "A training step"}
     if set(panels) <= set(results):
         bars = {title: speeds(results[n], "collective", "mwms") for n, title in panels.items()}

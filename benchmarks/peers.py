@@ -1,5 +1,6 @@
 """Finds the implementations that are installed, and runs them."""
 
+import concurrent.futures
 import dataclasses
 import importlib.util
 import json
@@ -23,6 +24,15 @@ _OPEN_MPI = ["--allow-run-as-root", "--mca", "pml", "ob1", "--mca", "btl", "self
 
 
 @dataclasses.dataclass(frozen=True)
+class Link:
+    """Two hosts for a worker each: the words that run a command on each, and how they meet."""
+
+    prefixes: list[list[str]]
+    device: str
+    coordinator: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Peers:
     """The environments of those that cannot share this one."""
 
@@ -37,30 +47,38 @@ class Peers:
         return "--horovod FOLDER" if name == "horovod" and not self.horovod else None
 
     def measure(
-        self, name: str, task: str, workers: int, settings: dict[str, str]
+        self, name: str, task: str, workers: int, settings: dict[str, str], link: Link | None = None
     ) -> dict[str, float]:
-        """Each case's time in seconds, on two cores. "one" is one worker on one of them."""
-        cores = sorted(os.sched_getaffinity(0))[: 1 if name == "one" else 2]
-        count, env = str(1 if name == "one" else workers), {**os.environ, **_SETTINGS, **settings}
+        """Each case's time in seconds, on two cores, or for a lone worker or "one" on one."""
+        workers = 1 if name == "one" else workers
+        cores = sorted(os.sched_getaffinity(0))[: min(workers, 2)]
+        count, env = str(1 if link else workers), {**os.environ, **_SETTINGS, **settings}
         script = [str(HERE / ("bare_worker.py" if name in ("mpi", "gloo") else "worker.py"))]
         launch = [sys.executable, "-m", "collective_strategy", "run", "-n", count]
         if name == "mpi":
             launch = ["mpirun", *_OPEN_MPI, "-np", count, "--bind-to", "core", sys.executable]
         elif name == "gloo" and self.gloo:
-            launch.append(str(self.gloo.absolute() / "bin/python"))
+            script.insert(0, str(self.gloo.absolute() / "bin/python"))
         elif name == "horovod" and self.horovod:
             tools = self.horovod.absolute() / "bin"
             launch = [f"{tools}/mpirun", "-np", count, "-bind-to", "core", f"{tools}/python"]
             env["PATH"] = f"{tools}:{env['PATH']}"
-        result = subprocess.run(
-            [*launch, *script, name, task],
-            env=env,
-            preexec_fn=lambda: os.sched_setaffinity(0, cores),
-            capture_output=True,
-            text=True,
-            timeout=900,
-        )
-        for line in result.stdout.splitlines():
+        starts = [(launch, cores)]
+        if link:
+            env |= {"UCX_NET_DEVICES": link.device, "GLOO_SOCKET_IFNAME": link.device}
+            launch += ["--nodes", "2", "--coordinator", link.coordinator, "--node-rank"]
+            starts = [
+                ([*each, *launch, str(i)], [cores[i]]) for i, each in enumerate(link.prefixes)
+            ]
+
+        def run(start: tuple[list[str], list[int]]) -> subprocess.CompletedProcess[str]:
+            pinned = ["taskset", "--cpu-list", ",".join(map(str, start[1]))]
+            command = [*pinned, *start[0], *script, name, task]
+            return subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
+
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            results = list(pool.map(run, starts))
+        for line in results[0].stdout.splitlines():
             if line.startswith(MARK):
                 return json.loads(line.removeprefix(MARK))
-        sys.exit(f"{name} failed:\n{result.stderr[-3000:]}")
+        sys.exit(f"{name} failed:\n" + "\n".join(each.stderr[-3000:] for each in results))

@@ -1,6 +1,7 @@
 """What all of compare.py's workers time alike."""
 
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -29,6 +30,16 @@ def time_sums(make_chain: Callable[[int, int], Call]) -> dict[str, float]:
         length = 50 if size < 1 << 20 else max(2, (16 << 20) // size)
         times[name] = median_times({name: make_chain(size // 4, length)}, 9)[name] / length
     return times
+
+
+def place_in_job() -> tuple[int, int, str]:
+    """Returns this worker's rank, the number of workers and rank 0's address, as `run` set them."""
+    if "COLLECTIVE_RANK" in os.environ:
+        rank, count = (int(os.environ[f"COLLECTIVE_{each}"]) for each in ("RANK", "NUM_WORKERS"))
+        return rank, count, os.environ["COLLECTIVE_COORDINATOR"]
+    config = json.loads(os.environ["TF_CONFIG"])
+    addresses = config["cluster"]["worker"]
+    return config["task"]["index"], len(addresses), addresses[0]
 
 
 def report(rank: int, seconds: dict[str, float]) -> None:

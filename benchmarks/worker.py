@@ -2,8 +2,6 @@
 
 import functools
 import importlib
-import json
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -11,20 +9,21 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from timing import Call, median_times, report, time_sums
+from timing import Call, median_times, place_in_job, report, time_sums
 
 Strategy = tf.distribute.Strategy
 Times = dict[str, float]
 
 
-def collective_strategy() -> Strategy:
+def collective_strategy(shard_optimizer: bool = False) -> Strategy:
     from collective_strategy import CollectiveStrategy  # Horovod's environment does not have it.
 
-    return CollectiveStrategy()
+    return CollectiveStrategy(shard_optimizer=shard_optimizer)
 
 
 STRATEGIES = {
     "collective": collective_strategy,
+    "sharded": functools.partial(collective_strategy, shard_optimizer=True),
     "one": collective_strategy,  # One worker, on one core.
     "mwms": tf.distribute.MultiWorkerMirroredStrategy,
     "alone": tf.distribute.get_strategy,  # The ceiling: all workers compute, and never talk.
@@ -179,6 +178,12 @@ def time_images(strategy: Strategy) -> Times:
     return images.time_images(strategy)
 
 
+def time_models(strategy: Strategy) -> Times:
+    import keras_models  # It needs Keras 3.
+
+    return keras_models.time_models(strategy)
+
+
 TASKS: dict[str, Callable[[Strategy], Times]] = {
     "all_reduce": time_all_reduce,
     "train": time_training,
@@ -187,6 +192,7 @@ TASKS: dict[str, Callable[[Strategy], Times]] = {
     "fit": time_fit,
     "start": time_start,
     "images": time_images,
+    "models": time_models,
 }
 
 
@@ -196,7 +202,7 @@ def main(implementation: str, task: str) -> None:
     if implementation in HOROVODS:
         hvd = importlib.import_module(HOROVODS[implementation])
         hvd.init()
-    rank = hvd.rank() if hvd else json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+    rank = hvd.rank() if hvd else place_in_job()[0]
     report(rank, TASKS[task](STRATEGIES["alone" if hvd else implementation]()))
 
 
