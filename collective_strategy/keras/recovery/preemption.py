@@ -2,14 +2,13 @@
 
 import logging
 import signal
-import threading
-import types
 from collections.abc import Sequence
 
 import keras
 
 from collective_strategy.keras.fit.progress import Fit, FitListener
 from collective_strategy.keras.fit.sync_points import as_callbacks
+from collective_strategy.keras.recovery import sigterm
 
 _TERMINATED = "SIGTERM"
 _UNFIT_TO_SAVE = "swapped weights"  # SwapEMAWeights has put the averages in their place.
@@ -24,22 +23,16 @@ def backup_callbacks(fit: Fit) -> list[keras.callbacks.BackupAndRestore]:
 class Preemption(FitListener):
     """Puts a SIGTERM off until the end of a step, where all workers can act on it."""
 
-    _is_terminated = False
+    _is_catching = _is_terminated = False
 
     def catch_sigterm(self) -> None:
         """Takes the signal over until `fit` ends. The program's own handler is still called."""
-        previous = signal.getsignal(signal.SIGTERM)
-        is_main_thread = threading.current_thread() is threading.main_thread()
-        if not is_main_thread or previous in (None, signal.SIG_IGN):
-            return
+        if not self._is_catching:
+            self._is_catching = True
+            self.fit.cleanup.enter_context(sigterm.caught(self._note))
 
-        def note(number: int, frame: types.FrameType | None) -> None:
-            self._is_terminated = True
-            if callable(previous):
-                previous(number, frame)
-
-        signal.signal(signal.SIGTERM, note)
-        self.fit.cleanup.callback(signal.signal, signal.SIGTERM, previous)
+    def _note(self) -> None:
+        self._is_terminated = True
 
     def flags(self) -> list[str]:
         callbacks = self.fit.callbacks.callbacks
