@@ -189,8 +189,11 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
                "keras.files.writers:assign_writers"),
         _patch(_SAVING, "save_weights_only(model, filepath, ...)",
                "keras.files.saving:save_weights"),
+        _patch(_SAVING, "save_model(model, filepath, ...)", "keras.files.saving:save_model"),
+        _patch(_STORE, "_get_h5_file(self, path_or_io, mode)",
+               "keras.files.full_disk:open_guarded"),
+        _patch(_STORE, "__setitem__(self, key, value)", "keras.files.full_disk:store_or_raise"),
         *(_patch(owner, signature, "keras.files.saving:save_atomically") for owner, signature in (
-            (_SAVING, "save_model(model, filepath, ...)"),
             (_LEGACY_H5, "save_model_to_hdf5(model, filepath, ...)"),
             ("keras:Model", "export(self, filepath, ...)"),
         )),
@@ -226,6 +229,8 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
         _patch(_VARIABLE, "_initialize_with_initializer(self, initializer)",
                "keras.slots:initialize_slot"),
         _patch(_OPTIMIZER, "save_own_variables(self, store)", "keras.files.saving:save_state"),
+        _patch(f"{_SAVING}:ShardedH5IOStore", "__setitem__(self, key, value)",
+               "keras.files.streaming:store_whole"),
     ),
     Occasion.TABLES: (
         _patch("tensorflow:nn", "embedding_lookup_sparse(params, sp_ids, ...)",

@@ -1,7 +1,9 @@
 """Checkpoints, backups and saved models of sharded tables."""
 
+import itertools
 import os
 import pathlib
+import resource
 import signal
 import sys
 from unittest import mock
@@ -15,6 +17,7 @@ from absl.testing import parameterized
 from collective_strategy import CollectiveStrategy
 from tests.support import layouts
 from tests.support.layouts import combinations
+from tests.support.optimizer_scripts import sharded
 from tests.support.parity import ON_OLDEST_KERAS, assert_close
 from tests.support.processes import Workers, run
 from tests.support.table_scripts import (
@@ -327,5 +330,42 @@ class SavedModelTest(FilesTest):
             with full_disk, pytest.raises(OSError, match="disk is full"):
                 saves[0]()
             assert contents(folder) == stored
+
+        layouts.run("2x1", body)
+
+
+class FullDiskTest(FilesTest):
+    @parameterized.parameters(("table", 0), ("slots", 1))
+    def test_it_is_an_error_on_all_workers_and_the_old_file_stays(self, kind, victim):
+        folder = self.folder
+
+        def body(strategy):
+            if kind == "slots":
+                strategy = sharded(strategy)
+            model = recommender(strategy, rows=4000, is_sharded=kind == "table")
+            with strategy.scope():
+                model.optimizer.build(model.trainable_variables)
+            own = folder / str(strategy.rank * victim)
+            saves = [
+                lambda: model.save(own / "model.keras"),
+                lambda: model.save_weights(own / "model.weights.h5"),
+                lambda: model.save_weights(own / "parts.weights.json", max_shard_size=1e-4),
+            ][: 2 + (kind == "slots")]
+            limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+            for save, size in itertools.product(saves, (0, 9000, 60000)):
+                save()
+                stored = contents(own)
+                if strategy.rank == victim:
+                    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+                try:
+                    with pytest.raises(OSError, match="File too large"):
+                        save()
+                finally:
+                    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+                assert strategy.rank != victim or contents(own) == stored
+            weights = model.get_weights()
+            model.set_weights([0 * each for each in weights])
+            model.load_weights(own / ("parts.weights.json" if victim else "model.keras"))
+            np.testing.assert_equal(model.get_weights(), weights)
 
         layouts.run("2x1", body)

@@ -36,9 +36,11 @@ def small_blocks():
         yield
 
 
-def recommender(strategy, optimizer=optimizers.Adam, rows=ROWS, seed=1, **table_options):
+def recommender(
+    strategy, optimizer=optimizers.Adam, rows=ROWS, seed=1, is_sharded=True, **table_options
+):
     keras.utils.set_random_seed(seed)
-    with table_scope(strategy):
+    with table_scope(strategy) if is_sharded else scope(strategy):
         table = layers.Embedding(rows, 4, "glorot_normal", **table_options)
     with scope(strategy):
         body = [table, layers.GlobalAveragePooling1D(), layers.Dense(1)]

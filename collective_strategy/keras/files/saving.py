@@ -4,11 +4,11 @@ It involves no collective, so the chief may save alone, or all workers to one pa
 with sharded tables, or the state of a sharded optimizer, needs all workers.
 """
 
+import contextlib
 import contextvars
-import functools
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,21 +16,20 @@ import keras
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
-from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.keras.context import any_strategy_of
+from collective_strategy.keras.files import full_disk, streaming
+from collective_strategy.keras.files.parts import all_slots
 from collective_strategy.keras.slots import slots_of
 from collective_strategy.keras.tables.table_layers import tables_of
 from collective_strategy.logs import warn_once
 from collective_strategy.sharding import serving
+from collective_strategy.sharding.slot import ShardedSlot
 from collective_strategy.sharding.transfer import transferring
 from collective_strategy.sharding.variable import numpy_gives
 
 _Path: TypeAlias = str | os.PathLike[str]
 _STAGING = ".saving-"
-# Set during `save_weights`, to a function that says whether this worker is without the others.
-_saves_weights_alone: contextvars.ContextVar[Callable[[GroupStrategy], bool] | None] = (
-    contextvars.ContextVar("saves_weights_alone", default=None)
-)
+_saves_weights_alone = contextvars.ContextVar("saves_weights_alone", default=False)
 
 
 def save_atomically(
@@ -60,31 +59,62 @@ def save_atomically(
     return None
 
 
+def save_model(
+    original: Original, model: keras.Model, filepath: _Path, *args: object, **kwargs: object
+) -> object:
+    """Does `save_atomically`. If all workers save a sharded optimizer, one's error is all's."""
+    slot = _slot_to_gather(model)
+    is_shared = slot is not None and serving.do_all(slot.distribute_strategy, _purpose(slot))
+    with _side_by_side(slot if is_shared else None):
+        return save_atomically(original, model, filepath, *args, **kwargs)
+
+
 def save_weights(
     original: Original, model: keras.Model, filepath: _Path, *args: object, **kwargs: object
 ) -> object:
-    """Does `save_atomically`, and leaves a sharded optimizer out if a worker saves alone."""
-
-    @functools.cache
-    def is_alone(strategy: GroupStrategy) -> bool:
-        if serving.is_served() or serving.helpers.get():
-            return False
-        if serving.do_all(strategy, "saving weights", serving.PATIENCE_SECONDS):
-            return False
+    """Does as `save_model`, but leaves a sharded optimizer out if a worker saves alone."""
+    slot = _slot_to_gather(model)
+    is_shared = slot is not None and serving.do_all(
+        slot.distribute_strategy, f"{_purpose(slot)} to weights files", serving.PATIENCE_SECONDS
+    )
+    is_alone = not (slot is None or is_shared or serving.helpers.get())
+    if is_alone:
         warn_once(
             "Not all workers call `save_weights`, so the file has the model's weights without the "
             "optimizer's state, of which each worker holds a part. To keep that, save on all."
         )
-        return True
-
-    with setting(_saves_weights_alone, is_alone):
+    with setting(_saves_weights_alone, is_alone), _side_by_side(slot if is_shared else None):
         return save_atomically(original, model, filepath, *args, **kwargs)
+
+
+def _slot_to_gather(model: keras.Model) -> ShardedSlot | None:
+    """Returns a slot of the model, unless it has none or one worker is to write for all."""
+    if not isinstance(model, keras.Layer) or serving.is_served() or streaming.side_by_side.get():
+        return None
+    slots = all_slots(model)
+    return slots[0] if slots and not tables_of(model) else None
+
+
+def _purpose(slot: ShardedSlot) -> str:
+    return f"saving the model of sharded variable {slot.number}"
+
+
+@contextlib.contextmanager
+def _side_by_side(slot: ShardedSlot | None) -> Iterator[None]:
+    """Runs the block as work of all the slot's workers, if there is a slot."""
+    if slot is None:
+        yield
+        return
+    with (
+        transferring(slot.distribute_strategy, "saving a sharded optimizer") as transfer,
+        setting(streaming.side_by_side, transfer),
+    ):
+        yield
 
 
 def save_state(original: Original, optimizer: keras.Optimizer, store: object) -> None:
     """Makes an optimizer save nothing where `save_weights` says so. Keras then skips its load."""
-    slots, is_alone = slots_of(optimizer), _saves_weights_alone.get()
-    if not (slots and is_alone and is_alone(slots[0].distribute_strategy)):
+    if not (_saves_weights_alone.get() and slots_of(optimizer)):
         original(optimizer, store)
 
 
@@ -100,7 +130,8 @@ def _through_staging(
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=_STAGING, dir=target.parent) as staging:
         name = Path(filepath).name or target.name
-        result = original(model, os.path.join(staging, name), *args, **kwargs)
+        with full_disk.guarded(os.fsdecode(filepath)):
+            result = original(model, os.path.join(staging, name), *args, **kwargs)
         # Folders first, and a SavedModel's variables before its graph.
         for made in sorted(
             Path(staging).rglob("*"), key=lambda each: (each.is_file(), -len(each.parts))

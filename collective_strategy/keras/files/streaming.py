@@ -1,6 +1,9 @@
 """Streams sharded tables and slots into and out of Keras's weights files."""
 
+import contextlib
+import contextvars
 import operator
+from collections.abc import Iterator
 from types import EllipsisType
 from typing import TypeVar
 
@@ -15,19 +18,22 @@ from keras.src.saving.saving_lib import H5IOStore
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.embedding.lookups import table_of
-from collective_strategy.keras.fit.adoption import optimizers_of
-from collective_strategy.keras.slots import slots_of
+from collective_strategy.keras.files import full_disk
+from collective_strategy.keras.files.parts import all_slots
 from collective_strategy.keras.tables.table_layers import tables_of
 from collective_strategy.sharding import serving, variable
+from collective_strategy.sharding.transfer import Transfer, release_memory
 from collective_strategy.sharding.variable import ShardedVariable, sharded_value
 
 _Assigned = TypeVar("_Assigned")
+# Set while every worker writes a file of its own, and so reads the same slots.
+side_by_side: contextvars.ContextVar[Transfer | None] = contextvars.ContextVar(
+    "side_by_side", default=None
+)
 
 
 def _sharded_in(model: keras.Model) -> list[ShardedVariable]:
-    parts = model._flatten_layers() if isinstance(model, keras.Layer) else []
-    optimizers = (each for part in parts for each in optimizers_of(part))
-    return [*tables_of(model), *(slot for each in optimizers for slot in slots_of(each))]
+    return [*tables_of(model), *(all_slots(model) if isinstance(model, keras.Layer) else ())]
 
 
 def assign(original: Original, target: keras.Variable, value: _Assigned) -> _Assigned:
@@ -51,9 +57,32 @@ def store_by_blocks(original: Original, store: H5IOStore, key: str, value: objec
     del entry[key]
     dataset = entry.create_dataset(key, tuple(sharded.shape), dtype)
     dataset.attrs.update(attributes)
-    with serving.reading(sharded) as blocks:
+    with _reading(sharded) as blocks:
         for start, rows in blocks:
             dataset[start : start + len(rows)] = np.asarray(rows).view(dtype)
+            full_disk.raise_if_failed()
+
+
+def store_whole(original: Original, store: H5IOStore, key: str, value: object) -> None:
+    """Makes a file with `max_shard_size`, which takes a slot whole, read it through `_reading`."""
+    if side_by_side.get() and (sharded := sharded_value(value)) is not None:
+        with _reading(sharded) as blocks:
+            value = np.concatenate([rows for _, rows in blocks])
+    original(store, key, value)
+
+
+def _reading(
+    sharded: ShardedVariable,
+) -> contextlib.AbstractContextManager[Iterator[tuple[int, tf.Tensor]]]:
+    """Does `serving.reading`. Workers that write side by side hear of a failure at each block."""
+
+    def blocks(transfer: Transfer) -> Iterator[tuple[int, tf.Tensor]]:
+        for block in sharded.blocks():
+            yield block.start, sharded.fetch_blocks(transfer.check_in([block.start, block.stop]))
+            release_memory()
+
+    transfer = side_by_side.get()
+    return contextlib.nullcontext(blocks(transfer)) if transfer else serving.reading(sharded)
 
 
 class _StoredArray:
