@@ -137,6 +137,7 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
     Occasion.STRATEGY: (
         _patch("tensorflow.python.checkpoint.checkpoint:TrackableSaver", "save(self, ...)",
                "distribute.sync_on_read:note_checkpoint"),
+        _patch(_SAVER, "save(self, file_prefix, options)", "distribute.staged_checkpoints:save"),
         _patch("tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper",
                "__init__(self, ...)", "partition.tracing:trace_plainly"),
         _patch("tensorflow:random.Generator", "_preprocess_key(self, key)",

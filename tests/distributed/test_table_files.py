@@ -369,3 +369,37 @@ class FullDiskTest(FilesTest):
             np.testing.assert_equal(model.get_weights(), weights)
 
         layouts.run("2x1", body)
+
+
+class OnePathTest(FilesTest):
+    @parameterized.parameters("write", "function", "save", "manager")
+    def test_all_workers_write_a_checkpoint_without_tables(self, way):
+        folder = self.folder
+
+        def body(strategy):
+            value = tf.Variable(tf.zeros(9999))
+            checkpoint, prefix = tf.train.Checkpoint(value=value), str(folder / "ckpt")
+            save = {
+                "write": lambda: checkpoint.write(prefix),
+                "function": tf.function(lambda: checkpoint.write(prefix), autograph=False),
+                "save": lambda: checkpoint.save(prefix),
+                "manager": tf.train.CheckpointManager(checkpoint, folder, 1).save,
+            }[way]
+            for step in range(1, 21):
+                value.assign(tf.fill([9999], step + strategy.rank / 2))
+                strategy.barrier()
+                save()
+                strategy.barrier()
+                path = tf.train.latest_checkpoint(folder) or prefix
+                found = tf.train.load_variable(path, "value/.ATTRIBUTES/VARIABLE_VALUE")
+                assert set(found) in ({step}, {step + 0.5})
+            strategy.barrier()
+            if strategy.is_chief:
+                save()
+
+        layouts.run("2x1", body)
+        left = {each.partition(".")[0] for each in os.listdir(folder)}
+        numbers = {"save": range(1, 22), "manager": [21]}.get(way, ())
+        self.assertEqual(
+            left, {"checkpoint", *(f"ckpt-{x}" for x in numbers)} if numbers else {"ckpt"}
+        )
