@@ -9,6 +9,9 @@ require_tensorflow(tf.__version__)  # Before any of its private modules is touch
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow.python.autograph.operators.py_builtins import enumerate_registry
+from tensorflow.python.checkpoint.checkpoint_management import (
+    update_checkpoint_state_internal as update_checkpoint_state,
+)
 from tensorflow.python.checkpoint.functional_saver import MultiDeviceSaver
 from tensorflow.python.client import device_lib
 from tensorflow.python.client.session import BaseSession
@@ -99,6 +102,7 @@ __all__ = [
     "resource_variable_ops",
     "structure",
     "try_evaluate_constant",
+    "update_checkpoint_state",
     "values",
     "values_util",
     "variable_accessed",

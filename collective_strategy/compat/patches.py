@@ -202,7 +202,7 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
         _patch(_BACKUP, "_save_model(self)", "keras.recovery.backup:save_with_note"),
         _patch(_BACKUP, "_load_model(self)", "keras.recovery.backup:load_with_note"),
         _patch(_BACKUP, "on_train_end(self, ...)", "keras.recovery.backup:delete_once"),
-        _patch(_STORE, "close(self)", "keras.recovery.backup:carry_note"),
+        _patch(_STORE, "close(self)", "keras.recovery.plain_backup:add_note"),
         _patch(_TRAINER, "_get_metrics_result_or_logs(self, logs)",
                "keras.recovery.backup:logs_of_epoch"),
     ),

@@ -165,8 +165,8 @@ def _publish(staging: str, parts: Iterable[str | None], prefix: str) -> None:
     Their names say how many there are, so the new ones must differ in number.
     """
     bundles = [f"{staging}/others", *filter(None, parts)]
-    count = sum(len(_data_files(each)) for each in bundles)
-    old = _data_files(prefix)
+    count = sum(len(data_files(each)) for each in bundles)
+    old = data_files(prefix)
     with tf.device(HOST):
         while any(name.endswith(f"-of-{count:05}") for name in old):
             bundles.append(f"{staging}/spare-{count}")
@@ -181,14 +181,15 @@ def _publish(staging: str, parts: Iterable[str | None], prefix: str) -> None:
         tf.raw_ops.MergeV2Checkpoints(
             checkpoint_prefixes=bundles, destination_prefix=merged, delete_old_dirs=False
         )
-    for name in [*_data_files(merged), f"{merged}.index"]:
+    for name in [*data_files(merged), f"{merged}.index"]:
         gfile.rename(name, prefix + name.removeprefix(merged), overwrite=True)
     for name in old:
         gfile.remove(name)
     gfile.rmtree(staging)
 
 
-def _data_files(prefix: str) -> list[str]:
+def data_files(prefix: str) -> list[str]:
+    """Returns the paths of the checkpoint's data files that exist."""
     folder, name = os.path.split(prefix)
     found = [each for each in gfile.listdir(folder or ".") if each.startswith(f"{name}.data-")]
     return [prefix + each.removeprefix(name) for each in found]
@@ -217,7 +218,7 @@ def restore(
         if transfer:
             transfer.check_in(None)
         for key, variable in sharded.items():
-            stored = _Stored(prefix, key, variable)
+            stored = Stored(prefix, key, variable)
             if transfer and key in tables:
                 variable.fill(transfer, stored.rows, range(transfer.size))
             else:
@@ -225,7 +226,7 @@ def restore(
         return original(saver, file_prefix, options)
 
 
-class _Stored:
+class Stored:
     """A variable's value in a checkpoint, which is read only where it is sliced."""
 
     def __init__(self, prefix: str, key: str, variable: ShardedVariable) -> None:
@@ -263,7 +264,15 @@ def _require_fit(prefix: str, sharded: _Variables) -> None:
                 f"The checkpoint {prefix!r} has a {kind} {dtypes[key].name}{shapes[key]} at "
                 f"{key}, whose shape or dtype is not that of {variable!r}."
             )
-    found = _data_files(prefix)
+    if missing := missing_data_files(prefix):
+        raise tf.errors.NotFoundError(
+            None, None, f"The checkpoint is missing its shard {', '.join(missing)}."
+        )
+
+
+def missing_data_files(prefix: str) -> list[str]:
+    """Returns those that the names of the others call for."""
+    found = data_files(prefix)
     counts = {int(count) for name in found if (count := name.rpartition("-of-")[2]).isdigit()}
     missing = [
         [
@@ -273,11 +282,7 @@ def _require_fit(prefix: str, sharded: _Variables) -> None:
         ]
         for count in counts or [1]
     ]
-    missing.sort(key=len)
-    if missing[0]:  # A killed save may have left some files of another count.
-        raise tf.errors.NotFoundError(
-            None, None, f"The checkpoint is missing its shard {', '.join(missing[0])}."
-        )
+    return min(missing, key=len)  # A killed save may have left some files of another count.
 
 
 def _strategy_of(sharded: _Variables) -> GroupStrategy:

@@ -1,54 +1,79 @@
-"""Makes BackupAndRestore resume exactly, on every worker.
+"""Makes BackupAndRestore resume exactly, on every worker."""
 
-Keras writes the weights and the epoch to two files, between which a worker may die. So the place
-in training also goes into the weights file, as a note in an attribute that Keras ignores.
-"""
-
-import json
+import contextlib
+import dataclasses
 import os
-import shutil
 from typing import TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.saving.saving_lib import H5IOStore
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.workers import from_each_worker
-from collective_strategy.keras.files.saving import is_local
+from collective_strategy.keras.files.parts import all_optimizers, all_slots
 from collective_strategy.keras.fit.progress import Fit, FitListener, Logs
 from collective_strategy.keras.fit.sync_points import as_callbacks
-from collective_strategy.keras.recovery import notes, table_backup
+from collective_strategy.keras.recovery import (
+    building,
+    copies,
+    monitors,
+    notes,
+    plain_backup,
+    table_backup,
+)
 from collective_strategy.keras.recovery.preemption import Preemption, backup_callbacks
-from collective_strategy.keras.slots import slots_of
 from collective_strategy.keras.tables.table_layers import is_sharded
 from collective_strategy.sharding.serving import workers_by_path
 from collective_strategy.sharding.transfer import transferring
 from collective_strategy.sharding.variable import sharded_value
 
 _Callback: TypeAlias = keras.callbacks.BackupAndRestore
-_ATTRIBUTE = "collective_strategy_backup"
+
+
+@dataclasses.dataclass
+class _Found:
+    """A whole copy that this worker has found.
+
+    Attributes:
+        best_weights: None until the copy has been loaded.
+    """
+
+    copy: copies.Copy
+    note: notes.Note
+    best_weights: monitors.BestWeights | None = None
+
+    def load(self, model: keras.Model) -> None:
+        self.best_weights = self.copy.load(model, self.note)
+        model._initial_epoch = self.note["epoch"]
 
 
 class Backups(FitListener):
     """Resumes a `fit` from the latest backup that any worker has.
 
     Attributes:
-        note: The note that is about to be written to a weights file, or was read from one.
-        is_in_backup: Whether the weights file that is open is a backup's.
+        found: What this worker's callbacks have restored, until that is shared.
+        problems: What was wrong with newer copies, until then.
+        damaged: The paths of those copies, until the next backup has replaced them.
     """
 
-    note: notes.Note | None = None
-    is_in_backup = False
-    _resumed_rate: np.ndarray | None = None
+    def __init__(self, fit: Fit) -> None:
+        super().__init__(fit)
+        self.found: _Found | None = None
+        self.problems: list[str] = []
+        self.damaged: set[str] = set()
+        self._resumed_rate: np.ndarray | None = None
+        self._awaits_first_step = False
 
     def before_event(self, event: str) -> None:
         # The backup holds this epoch's rate, to which a schedule must not be applied again.
         if event == "on_epoch_begin" and self.fit.is_resuming:
             rate = getattr(self.fit.model.optimizer, "learning_rate", None)
             self._resumed_rate = rate.numpy() if isinstance(rate, keras.Variable) else None
+        elif event == "on_train_batch_end" and self._awaits_first_step:
+            self._awaits_first_step = False
+            monitors.prepare_to_compare(self.fit)
 
     def after_event(self, event: str) -> None:
         if event == "on_train_begin":
@@ -59,42 +84,68 @@ class Backups(FitListener):
 
     def _share(self) -> None:
         """Gives all workers the latest backup that any restored, so they need no shared disk."""
-        fit, own, callbacks = self.fit, self.note, backup_callbacks(self.fit)
-        if not own and any(tf.io.gfile.exists(each._weights_path) for each in callbacks):
-            own = notes.note_for_epoch(fit.model._initial_epoch or 0)
-        answers = from_each_worker(fit.group, (bool(callbacks), own, fit.group.rank), "backups")
+        fit, found, problems = self.fit, self.found, self.problems
+        self.found, self.problems = None, []
+        offer = found and (found.note, fit.group.rank, found.copy.path)
+        answers = from_each_worker(
+            fit.group, (bool(backup_callbacks(fit)), offer, problems), "backups"
+        )
         if any(has_callback for has_callback, _, _ in answers):
             fit.listener(Preemption).catch_sigterm()
-        if not (offers := [(note, replica) for _, note, replica in answers if note]):
+        offers = [offer for _, offer, _ in answers if offer]
+        chosen = max(offers, key=lambda offer: notes.place(offer[0]), default=None)
+        copies.report([each for _, _, own in answers for each in own], chosen and chosen[2])
+        if not chosen:
             return
-        latest, root = max(offers, key=lambda offer: _place(offer[0]))
-        if is_sharded(fit.model):
-            if len({_place(note) if note else None for _, note, _ in answers}) > 1:
-                raise ValueError(
-                    "The workers of a sharded model found different backups. Give them one folder."
-                )
-        elif fit.group.num_workers > 1:
-            if slots_of(fit.model.optimizer) and len({_place(note) for note, _ in offers}) > 1:
-                # The workers' backups have been mixed in the shards.
-                with as_callbacks(fit.model.distribute_strategy, "loading the latest backup"):
-                    for callback in callbacks if fit.group.rank == root else ():
-                        callback._load_model()
-            self._broadcast_weights(root)
-        notes.resume(fit, latest)
-
-    def _broadcast_weights(self, root: int) -> None:
-        model, group = self.fit.model, self.fit.group
-        for variable in [*model.weights, *(model.optimizer.variables if model.optimizer else [])]:
-            if sharded_value(variable) is not None:  # Loading has reached all its shards.
-                continue
-            copies = [tf.convert_to_tensor(variable)] * len(group.devices)
-            variable.assign(
-                on_each_replica(group, lambda each, x: each.broadcast(x, root), copies)[0]
+        latest, root, _ = chosen
+        alike = [note for note, _, _ in offers if notes.place(note) == notes.place(latest)]
+        for note in alike:  # Only the worker that writes a ModelCheckpoint's file has it.
+            latest["monitors"] = note["monitors"] | latest["monitors"]
+        if is_sharded(fit.model) and len(alike) < len(answers):
+            raise ValueError(
+                "The workers of a sharded model found different backups. Give them one folder."
             )
+        if fit.group.num_workers > 1 and not is_sharded(fit.model):
+            # Different backups have been mixed in the shards.
+            is_mixed = len(alike) < len(offers) and bool(all_slots(fit.model))
+            self._finish_loading(found if fit.group.rank == root else None, latest, is_mixed)
+            best_weights = self._broadcast(root, latest, found)
+        else:
+            best_weights = (found and found.best_weights) or {}
+        notes.resume(fit, latest, best_weights)
+        self._awaits_first_step = True
 
+    def _finish_loading(self, own: _Found | None, note: notes.Note, is_mixed: bool) -> None:
+        """Builds the backup's optimizers, and has the worker that gives `own` load it if due."""
+        model, failure = self.fit.model, None
+        building.build(model, note["optimizers"])
+        with as_callbacks(model.distribute_strategy, "loading the latest backup"):
+            try:
+                if own and (is_mixed or own.best_weights is None):
+                    own.load(model)
+            except Exception as error:  # It is raised on all, once they have stopped helping.
+                failure = error
+        with transferring(model.distribute_strategy, "loading the latest backup"):
+            if failure:
+                raise failure
 
-def _place(note: notes.Note) -> tuple[int, int]:
-    return note["epoch"], note["steps"]
+    def _broadcast(self, root: int, note: notes.Note, own: _Found | None) -> monitors.BestWeights:
+        """Gives all workers the variables of the replica `root`, and returns its best weights."""
+        model, group = self.fit.model, self.fit.group
+
+        def from_root(value: object) -> tf.Tensor:
+            given = [tf.convert_to_tensor(value)] * len(group.devices)
+            return on_each_replica(group, lambda each, x: each.broadcast(x, root), given)[0]
+
+        optimizers = all_optimizers(model).values()
+        for variable in [*model.weights, *(x for each in optimizers for x in each.variables)]:
+            if sharded_value(variable) is None:  # Loading has reached all shards.
+                variable.assign(from_root(variable))
+        stored = (own and group.rank == root and own.best_weights) or {}
+        return {
+            name: [from_root(each).numpy() for each in stored.get(name, model.weights)]
+            for name in note["best_weights"]
+        }
 
 
 def logs_of_epoch(original: Original, model: keras.Model, logs: Logs) -> Logs:
@@ -106,26 +157,45 @@ def logs_of_epoch(original: Original, model: keras.Model, logs: Logs) -> Logs:
 
 
 def load_with_note(original: Original, callback: _Callback) -> None:
-    """Restores a backup, and keeps its note for `Backups`."""
-    fit = Fit.of(callback.model)
-    backups = fit.listener(Backups) if fit else None
-    note: notes.Note | None
-    if table_backup.is_in_checkpoint(callback):
-        note = table_backup.load(callback)
-        callback.model._initial_epoch = note["epoch"]
-    elif not backups:
+    """Restores the newest whole copy of a backup, and keeps it for `Backups`.
+
+    The other workers may lack the callback. So if an optimizer has to be built first, which takes
+    all of them, `Backups` does the loading.
+    """
+    model, fit = callback.model, Fit.of(callback.model)
+    checkpoints = table_backup.copies_of(callback)
+    if not (fit or checkpoints):
         return original(callback)
+    if not model.built:
+        raise ValueError(
+            "To use the BackupAndRestore callback, the model must be built before `fit`. Call it "
+            "on a batch of data first."
+        )
+    is_together = is_sharded(model)
+    with (
+        transferring(model.distribute_strategy, "reading a backup")
+        if is_together
+        else contextlib.nullcontext()
+    ) as transfer:
+        candidates = checkpoints or plain_backup.copies_of(callback)
+        whole, damage = copies.choose(model, os.fsdecode(callback.backup_dir), candidates, transfer)
+    found = _Found(*whole) if whole else None
+    if fit:
+        backups = fit.listener(Backups)
+        backups.found = found or backups.found
+        backups.problems += damage.values()
+        backups.damaged.update(damage)
     else:
-        backups.is_in_backup = True
-        try:
-            original(callback)
-        finally:
-            backups.is_in_backup = False
-        note = backups.note
-    if note and note["format"] > notes.FORMAT:
-        raise ValueError(f"{callback._weights_path} was written by a newer collective_strategy.")
-    if backups:
-        backups.note = note
+        copies.report(list(damage.values()), found.copy.path if found else None)
+    if not found:
+        return None
+    if found.note["format"] > notes.FORMAT:
+        raise ValueError(f"{found.copy.path} was written by a newer collective_strategy.")
+    if is_together or not fit or fit.group.num_workers == 1:
+        building.build(model, found.note["optimizers"])
+    if not building.unbuilt(model, found.note["optimizers"]):
+        found.load(model)
+    return None
 
 
 def delete_once(original: Original, callback: _Callback, *args: object, **kwargs: object) -> None:
@@ -141,32 +211,13 @@ def save_with_note(original: Original, callback: _Callback) -> None:
     """Makes a backup that has a note, and that a crash cannot leave half written."""
     if not (fit := Fit.of(callback.model)):
         return original(callback)
+    damaged = fit.listener(Backups).damaged
     if is_sharded(callback.model):
-        return table_backup.save(callback, notes.note_of(fit))
-    backups = fit.listener(Backups)
-    backups.note, backups.is_in_backup, callback._current_epoch = (
-        notes.note_of(fit),
-        True,
-        fit.epoch,
-    )
-    final = callback._training_metadata_path
-    # The weights go through save_atomically; Keras would fail on half of its other file too.
-    staged = callback._training_metadata_path = f"{final}.partial" if is_local(final) else final
-    try:
-        if staged != final and os.path.exists(final):
-            shutil.copyfile(final, staged)  # For double_checkpoint to keep.
-        original(callback)
-        if staged != final:
-            os.replace(staged, final)
-    finally:
-        backups.is_in_backup, callback._training_metadata_path = False, final
-
-
-def carry_note(original: Original, store: H5IOStore) -> None:
-    """Writes or reads the note as a backup's weights file closes."""
-    if (fit := Fit.current()) and (backups := fit.listener(Backups)).is_in_backup:
-        if store.mode == "w":
-            store.h5_file.attrs[_ATTRIBUTE] = json.dumps(backups.note)
-        else:
-            backups.note = json.loads(store.h5_file.attrs.get(_ATTRIBUTE, "null"))
-    original(store)
+        table_backup.save(callback, fit, damaged)
+    else:
+        best = monitors.best_weights_of(fit)
+        note = notes.note_of(fit, best)
+        plain_backup.save(original, callback, note, best, callback._weights_path in damaged)
+    folder = os.path.dirname(callback._weights_path)
+    damaged -= {each for each in damaged if os.path.dirname(each) == folder}
+    return None
