@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from collective_strategy.cli import sweeper
 from collective_strategy.cli.output import Console, Relay
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -32,7 +33,7 @@ class Plan:
 
 
 class Worker:
-    """A worker process, which is killed if `run` dies.
+    """A worker process, which is killed along with its children if `run` dies.
 
     It leads its own process group, so that a signal reaches it once, along with its children.
     """
@@ -40,11 +41,13 @@ class Worker:
     def __init__(self, plan: Plan, scratch: Path, restarts: int) -> None:
         self.rank = rank = plan.rank
         self.code: int | None = None  # As `subprocess` gives it, once the end has been seen.
+        self._scratch = scratch
         self._victim_file = scratch / f"victim-{rank}"
         prctl = ctypes.CDLL(None).prctl
 
         def prepare() -> None:
             prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            sweeper.enrol(scratch)
             if plan.cores:
                 os.sched_setaffinity(0, plan.cores)
 
@@ -98,10 +101,8 @@ class Worker:
 
     def remove(self) -> None:
         """Kills and reaps the worker, and deletes any shared memory that it has left."""
-        self.send(signal.SIGKILL)
+        sweeper.sweep(self._scratch, self.process.pid)
         self.process.wait()
-        for segment in Path("/dev/shm").glob(f"collective-strategy-{self.process.pid}-*"):
-            segment.unlink(missing_ok=True)
 
 
 class Crew:
@@ -111,6 +112,7 @@ class Crew:
         self.signals = signals
         self.workers: list[Worker] = []
         self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="collective-")))
+        stack.enter_context(sweeper.standing_by(self.scratch))
         self._stack = stack
         self._consoles = Console(1, signals), Console(2, signals)
         self._pipes = stack.enter_context(selectors.DefaultSelector())

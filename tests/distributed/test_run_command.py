@@ -104,6 +104,41 @@ class LauncherTest(parameterized.TestCase):
             self.assertEqual(launcher.returncode, 128 + signal.Signals[name])
             self.assertEqual(output.count(f"got {name}"), 2)
 
+    @parameterized.named_parameters(
+        ("shell", ["-n", "2"], '"$@"; true', False),
+        ("stopped", ["-n", "2"], '"$@"; true', True),
+        ("own_process_group", ["-n", "2"], 'timeout 600 "$@"; true', False),
+        ("replacement", ["--min-np", "2"], 'test $COLLECTIVE_ELASTIC_WORKER != 1 && "$@"', False),
+    )
+    def test_a_killed_launcher_leaves_nothing(self, options, shell, stopped):
+        worker = textwrap.dedent("""
+            import os, time
+            open(segment := f"/dev/shm/collective-strategy-{os.getpgrp()}-1", "w").close()
+            print(os.getpid(), os.getppid(), segment)
+            time.sleep(60)
+        """)
+        temporary = self.create_tempdir().full_path
+        launcher = subprocess.Popen(
+            [*COMMAND, *options, "sh", "-c", shell, "sh", sys.executable, "-c", worker],
+            stdout=subprocess.PIPE,
+            text=True,
+            env={**ENVIRONMENT, "TMPDIR": temporary},
+            start_new_session=True,
+        )
+        self.addCleanup(launcher.kill)
+        lines = [launcher.stdout.readline().split()[-3:] for _ in range(2)]
+        pids, segments = [int(pid) for line in lines for pid in line[:2]], [x[2] for x in lines]
+        self.assertLen(os.listdir(temporary), 1)
+        for pid in pids if stopped else []:
+            os.kill(pid, signal.SIGSTOP)
+        os.killpg(launcher.pid, signal.SIGKILL)
+        launcher.communicate(timeout=30)
+        self.assert_all_end(pids)
+        deadline = time.monotonic() + 10
+        while os.listdir(temporary) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self.assertEqual(os.listdir(temporary) + list(filter(os.path.exists, segments)), [])
+
     @parameterized.parameters(
         (["-n", "0", "x.py"], 2, "'0' is not a positive"),
         (["-n", "2"], 2, "name a script"),
