@@ -146,8 +146,10 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
     if (task.may_linger) AbortIfOverdue();
     return IsCancelled(task) || (interrupted_ && interrupted_(task.submitted));
   };
+  const uint64_t calls_before = communicator_->instance_key();
   std::optional<Error> failure;
   try {
+    if (const std::optional<Error> earlier = FailureOfStep(task)) throw *earlier;
     if (task.first_offered ? options.cancelled() : IsCancelled(task))
       throw communicator_->group().Cancelled();
     if (!task.first_offered) task.first_offered = Clock::now();
@@ -167,6 +169,9 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
     }
   } catch (const Error& error) {
     failure = error;
+    const bool all_have_met = communicator_->instance_key() != calls_before;
+    if (all_have_met && !error.ends_group())
+      RecordFailedStep(communicator_->group(), task.step, error);
   } catch (const std::exception& error) {
     failure = Blame(communicator_->group().own_worker(), ErrorKind::kSystem, error.what());
   }
@@ -213,6 +218,10 @@ void CallQueue::AbortIfGivenUp(const Task& task, const Error* error) {
   if (gave_up && !communicator_->group().in_one_process()) {
     communicator_->Abort("its step failed or was cancelled during a collective");
   }
+}
+
+std::optional<Error> CallQueue::FailureOfStep(const Task& task) const {
+  return FindFailedStep(communicator_->group(), task.step);
 }
 
 double CallQueue::TimeoutOf(const Task& task) const {
@@ -297,7 +306,7 @@ void CallQueue::DropCancelled() {
     }
   }
   for (Task& task : dropped) {
-    const Error error = communicator_->group().Cancelled();
+    const Error error = FailureOfStep(task).value_or(communicator_->group().Cancelled());
     AbortIfGivenUp(task, &error);
     task.done(&error);
   }

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "native/communicator.h"
+#include "native/core/failed_steps.h"
 
 namespace collective {
 
@@ -23,6 +24,9 @@ namespace collective {
 //
 // A deferred task is done when its work on the GPU is. The queue learns that from the next task
 // that is not deferred, so a run of them costs one wait.
+//
+// An error that all ranks get comes at the same place in their calls. So each fails the rest of
+// that step with no handshake, whichever of its calls it has submitted, and the group goes on.
 class CallQueue {
  public:
   struct Task {
@@ -34,6 +38,7 @@ class CallQueue {
     bool may_hurry = true;                   // Whether `run` can start again after kTooEarly.
     // Its caller may have gone on. So it has no deadline but those of the tasks that it holds up.
     bool may_linger = false;
+    int64_t step = kNoStep;  // The run of a graph that it is part of.
     std::optional<Clock::time_point> first_offered = std::nullopt;
     Clock::time_point submitted = Clock::now();
   };
@@ -79,6 +84,7 @@ class CallQueue {
   void DropCancelled();
   void AbortIfOverdue();
   void AbortIfGivenUp(const Task& task, const Error* error);
+  std::optional<Error> FailureOfStep(const Task& task) const;
   double TimeoutOf(const Task& task) const;
 
   const std::shared_ptr<Communicator> communicator_;

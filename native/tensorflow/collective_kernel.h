@@ -14,10 +14,12 @@ using RunCall = decltype(CallQueue::Task::run);
 // Counts an op's outputs, less `done`, which is the last.
 inline int CountResults(tensorflow::OpKernelContext* context) { return context->num_outputs() - 1; }
 
-// Reads the lane and the site, and passes the path on as `done`.
+// Reads the lane, the step and the site, and passes the path on as `done`.
 inline CallQueue::Task BeginTask(tensorflow::OpKernelContext* context, const Attributes& given) {
   CallQueue::Task task{std::string(context->input(1).tensor_data()), given.options, nullptr,
                        nullptr};
+  // Eager ops have no number, and functions that share one rendezvous all have -1.
+  task.step = context->step_id() == -1 ? kNoStep : context->step_id();
   const auto path = context->input(2).flat<int32_t>();
   task.options.site.assign(path.data(), path.data() + path.size());
   if (path.size()) task.options.site.push_back(given.place);

@@ -1,6 +1,7 @@
 """Bad input raises on every rank, and names the cause."""
 
 import functools
+import time
 
 import pytest
 import tensorflow as tf
@@ -9,7 +10,14 @@ from absl.testing import parameterized
 from collective_strategy import CollectiveStrategy, _build
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.workers import from_each_worker
-from tests.support.layouts import ON_GPUS, check_replicas, evaluate, on_each_worker, replica_id
+from tests.support.layouts import (
+    ON_GPUS,
+    check_replicas,
+    evaluate,
+    on_each_worker,
+    replica_id,
+    session,
+)
 
 context = tf.distribute.get_replica_context
 
@@ -42,6 +50,38 @@ class MismatchTest(parameterized.TestCase):
         check_replicas(
             strategy, mode, lambda: total(1.0), lambda _: [strategy.num_replicas_in_sync]
         )
+
+    @on_each_worker(["2x1", "2x2"], transport=["shm", "ucx"], mistake=["alike", "shape"])
+    def test_a_shared_error_spares_the_group_with_other_calls_in_flight(outer, transport, mistake):
+        """A v1 graph starts all its collectives at once, and cancels the rest when one fails."""
+        strategy = CollectiveStrategy(outer.group.devices, transport=transport)
+        wrong, message = {
+            "alike": MISTAKES["axis"],
+            "shape": (lambda: total(tf.ones([1 + replica_id()])), r"passed float32\[2\]"),
+        }[mistake]
+        with session() as sess:
+            number = tf.compat.v1.placeholder(tf.float32, [])
+            bad = strategy.experimental_local_results(strategy.run(wrong))
+            sums = strategy.run(lambda: [total(number + offset) for offset in range(4)])
+            sums = strategy.experimental_local_results(sums)
+            for step in range(0, 20, 2):
+                with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+                    sess.run([sums, bad], {number: step})
+                wanted = [(step + 1 + each) * strategy.num_replicas_in_sync for each in range(4)]
+                assert sess.run(sums, {number: step + 1}) == (wanted,) * len(sums)
+
+    @on_each_worker(["2x1"])
+    def test_a_step_that_fails_on_one_worker_ends_the_group(outer):
+        strategy = CollectiveStrategy()
+        with session() as sess:
+            waiting = strategy.run(total, (tf.ones([]),))
+            failing = tf.numpy_function(lambda: time.sleep(0.2) or 1 / 0, [], tf.float32)
+            if strategy.rank == 1:
+                with pytest.raises(tf.errors.OpError, match="ZeroDivisionError"):
+                    sess.run([waiting, failing])
+        outer.barrier()
+        with pytest.raises(tf.errors.AbortedError, match="rank 1 aborted the group: its step"):
+            strategy.run(total, (1.0,))
 
     @on_each_worker(["2x1", "2x2"])
     def test_an_exchange_from_python_fails_as_an_op_does(strategy):
