@@ -46,6 +46,7 @@ void Coordinator::HandleStranger(Peer& peer, Message message, Reader& frame) {
 
   started_ = std::count(workers_.begin(), workers_.end(), nullptr) == 0;
   if (!started_) return peer.link.Send(Message::kWaiting, DescribeMissing(), FirstMissing());
+  listener_guard_.reset();
   listener_ = Descriptor();
   for (Peer* worker : workers_) worker->silence = 0;
   SendToAll(Message::kStart, config_.patience.heartbeat_seconds);

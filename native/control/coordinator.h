@@ -78,6 +78,7 @@ class Coordinator {
 
   const JobConfig config_;
   Descriptor listener_;
+  std::optional<ForkGuard> listener_guard_{listener_};
   std::list<Peer> peers_;
   std::vector<Peer*> workers_;
   std::map<std::string, Round> rounds_;

@@ -1,56 +1,16 @@
 #include "native/control/link.h"
 
-#include <fcntl.h>
-#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <mutex>
-#include <set>
-
 namespace collective::control {
 namespace {
-
-// A forked child, such as a data loader, must not keep a dead worker's connections open.
-class OpenSockets {
- public:
-  static OpenSockets& Get() {
-    static auto* sockets = new OpenSockets;
-    return *sockets;
-  }
-
-  void Track(int socket, bool open) {
-    const std::lock_guard lock(mutex_);
-    open ? void(sockets_.insert(socket)) : void(sockets_.erase(socket));
-  }
-
- private:
-  OpenSockets() {
-    pthread_atfork([] { Get().mutex_.lock(); }, [] { Get().mutex_.unlock(); },
-                   [] { Get().DisownAll(); });
-  }
-
-  void DisownAll() {
-    const Descriptor nothing(open("/dev/null", O_RDWR));
-    for (int socket : sockets_) dup3(nothing.get(), socket, O_CLOEXEC);
-    mutex_.unlock();
-  }
-
-  std::mutex mutex_;
-  std::set<int> sockets_;
-};
 
 constexpr size_t kPrefix = sizeof(uint32_t);
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
-
-Link::Link(Descriptor socket) : socket_(std::move(socket)) {
-  OpenSockets::Get().Track(socket_.get(), true);
-}
-
-Link::~Link() { OpenSockets::Get().Track(socket_.get(), false); }
 
 void Link::Queue(const std::string& frame) {
   unsent_ += Writer().Put<uint32_t>(frame.size()).bytes();

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "native/control/fork_guard.h"
 #include "native/control/protocol.h"
 #include "native/control/socket.h"
 #include "native/core/bytes.h"
@@ -12,8 +13,7 @@ namespace collective::control {
 // Sends and receives frames over a socket. No method blocks, and none is thread-safe.
 class Link {
  public:
-  explicit Link(Descriptor socket);
-  ~Link();
+  explicit Link(Descriptor socket) : socket_(std::move(socket)) {}
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
 
@@ -46,6 +46,7 @@ class Link {
   void Queue(const std::string& frame);
 
   Descriptor socket_;
+  const ForkGuard guard_{socket_};
   std::string received_;
   std::string unsent_;
   size_t max_frame_bytes_ = kMaxGreetingBytes;

@@ -11,6 +11,7 @@
 #include <memory>
 #include <thread>
 
+#include "native/control/fork_guard.h"
 #include "native/core/error.h"
 
 namespace collective::control {
@@ -111,6 +112,7 @@ Descriptor Connect(const std::string& address, const Wait& wait, std::string& wh
   const Addresses found = Resolve(address, why_not);
   for (const addrinfo* entry = found.get(); entry; entry = entry->ai_next) {
     Descriptor connection(socket(entry->ai_family, SOCK_STREAM | kFlags, 0));
+    const ForkGuard guard(connection);
     Enable(connection, IPPROTO_TCP, TCP_NODELAY);
     Enable(connection, SOL_SOCKET, SO_REUSEADDR);  // A self-connection must not block the port.
     const bool begun =

@@ -7,6 +7,7 @@ import json
 import os
 import pathlib
 import signal
+import socket
 import sys
 import threading
 import time
@@ -217,6 +218,30 @@ class OwnJobTest(parameterized.TestCase):
         self.assertIsNone(messages.pop(victim))
         for message in messages:
             self.assertIn(f"rank {victim} has died", message)
+
+    def test_a_child_forked_during_the_start_up_does_not_keep_the_port(self):
+        def fork_and_die():
+            threading.Thread(target=communicator, daemon=True).start()
+            deadline = time.monotonic() + 20
+            while not is_listening():
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+            time.sleep(0.1)
+            if os.fork() == 0:
+                os.close(int(sys.argv[1]))
+                time.sleep(5)
+                os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        def is_listening():
+            with socket.socket() as probe:
+                return probe.connect_ex((host, int(port))) == 0
+
+        with Workers(2) as workers:
+            host, port = workers.addresses[0].split(":")
+            workers.run(fork_and_die, ranks=[0])
+            workers.processes[0].wait(20)
+            self.assertFalse(is_listening())
 
     @combinations(
         transport=["shm", "ucx"], death=["kill", "exception"], leave=["close", "exit"], late=[0, 1]
