@@ -5,17 +5,51 @@ namespace collective::control {
 namespace {
 
 constexpr size_t kMaxStrangers = 64;
+constexpr double kIdleStrangerSeconds = 1;  // Once its descriptor is needed.
+constexpr double kCallOffSeconds = 10;      // For the remaining workers to come and hear why.
 
 }  // namespace
 
 void Coordinator::AcceptStrangers() {
-  Descriptor socket = Accept(listener_);
+  Descriptor socket;
+  try {
+    socket = Accept(listener_);
+  } catch (const Error& shortage) {
+    MakeRoom(shortage);
+  }
   if (!socket) return;
   peers_.emplace_back(std::move(socket), false);
   if (peers_.size() <= workers_.size() + kMaxStrangers) return;
   // Idle connections must not keep a worker out. One that is dropped by mistake tries again.
   const auto stranger = [](const Peer& peer) { return peer.worker < 0 && !peer.own; };
   peers_.erase(std::find_if(peers_.begin(), peers_.end(), stranger));
+}
+
+// Only when workers alone have used up the descriptors is the job beyond rank 0.
+void Coordinator::MakeRoom(const Error& shortage) {
+  door_is_stuck_ = true;
+  bool any_stranger = false;
+  for (Peer& peer : peers_) {
+    if (peer.worker >= 0) continue;
+    any_stranger = true;
+    peer.finished |= peer.silence > kIdleStrangerSeconds;
+  }
+  if (any_stranger || call_off_) return;
+  call_off_ = CallOff{Named(0, Error(ErrorKind::kPeerFailed, Cause::kSystem, 0, shortage.what()))};
+}
+
+// Each worker that is told frees a descriptor for the next. Rank 0 comes last, as it then stops.
+void Coordinator::SpreadCallOff() {
+  const auto tell = [&](int rank) {
+    Peer* peer = std::exchange(workers_[rank], nullptr);
+    if (!peer) return;
+    peer->link.Send(Message::kCalledOff, call_off_->why);
+    peer->finished = true;
+    call_off_->told.insert(rank);
+  };
+  for (int rank = 1; rank < config_.num_workers; ++rank) tell(rank);
+  const bool all_know = static_cast<int>(call_off_->told.size()) == config_.num_workers - 1;
+  if (all_know || SecondsSince(call_off_->since) > kCallOffSeconds) tell(0);
 }
 
 void Coordinator::HandleStranger(Peer& peer, Message message, Reader& frame) {
@@ -44,7 +78,7 @@ void Coordinator::HandleStranger(Peer& peer, Message message, Reader& frame) {
   peer.link.Trust();
   peer.link.Send(Message::kWelcome, greeting.Sign(config_, Greeting::Side::kCoordinator));
 
-  started_ = std::count(workers_.begin(), workers_.end(), nullptr) == 0;
+  started_ = !call_off_ && std::count(workers_.begin(), workers_.end(), nullptr) == 0;
   if (!started_) return peer.link.Send(Message::kWaiting, DescribeMissing(), FirstMissing());
   listener_guard_.reset();
   listener_ = Descriptor();
@@ -71,13 +105,15 @@ void Coordinator::TurnAway(Peer& peer, const std::string& why) {
   last_rejection_ = why;
 }
 
-// Returns -1 if no worker is missing.
+// Returns the worker that the start-up waits for, or -1 if there is none.
 int Coordinator::FirstMissing() const {
+  if (call_off_) return 0;
   const auto missing = std::find(workers_.begin() + 1, workers_.end(), nullptr);
   return missing == workers_.end() ? -1 : missing - workers_.begin();
 }
 
 std::string Coordinator::DescribeMissing() const {
+  if (call_off_) return Concat(call_off_->why.what(), ".");
   std::vector<std::string> missing;
   for (int rank = 1; rank < config_.num_workers; ++rank) {
     if (!workers_[rank]) missing.push_back(Concat("rank ", rank));

@@ -39,7 +39,7 @@ void Coordinator::Serve() {
 
 void Coordinator::Poll() {
   // Rank 0 comes first, so that it hears of every worker that comes and goes.
-  const int door = workers_[0] ? listener_.get() : -1;
+  const int door = workers_[0] && !door_is_stuck_ ? listener_.get() : -1;
   std::vector<pollfd> watches{doorbell_.Watch(), {door, POLLIN, 0}};
   bool backlog = false;
   for (const Peer& peer : peers_) {
@@ -61,12 +61,14 @@ void Coordinator::Poll() {
   }
   if (tick) Tick();
   AnswerInquiries();
+  if (call_off_) SpreadCallOff();
   peers_.remove_if([](const Peer& peer) { return peer.finished; });
   if (listener_ && watches[1].revents) AcceptStrangers();
 }
 
 void Coordinator::Tick() {
   last_tick_ = Clock::now();
+  door_is_stuck_ = false;
   const double timeout = config_.patience.heartbeat_seconds;
   for (Peer& peer : peers_) {
     if (peer.own) continue;

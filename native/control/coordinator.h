@@ -46,6 +46,12 @@ class Coordinator {
     std::vector<Position> positions;
     Clock::time_point since = Clock::now();
   };
+  // A start-up that rank 0 cannot complete. It goes on admitting workers, only to tell them why.
+  struct CallOff {
+    Error why;
+    std::set<int> told = {};
+    Clock::time_point since = Clock::now();
+  };
 
   void Serve();
   void Poll();
@@ -56,6 +62,8 @@ class Coordinator {
 
   // admission.cc
   void AcceptStrangers();
+  void MakeRoom(const Error& shortage);
+  void SpreadCallOff();
   void HandleStranger(Peer& peer, Message message, Reader& frame);
   std::string FindObjection(const Greeting& greeting, const std::string& proof) const;
   void TurnAway(Peer& peer, const std::string& why);
@@ -88,6 +96,8 @@ class Coordinator {
   std::string last_rejection_;
   std::string announced_;  // The last word on who is missing.
   bool started_ = false;
+  bool door_is_stuck_ = false;  // No connection can be accepted, until the next tick at least.
+  std::optional<CallOff> call_off_;
   Attention attention_;
   Clock::time_point last_tick_ = Clock::now(), last_heartbeat_ = Clock::now();
   Doorbell doorbell_;

@@ -61,6 +61,9 @@ class Attempt {
       link_.Trust();
     } else if (message == Message::kWaiting && admitted_) {
       status_ = {frame.Get<std::string>(), frame.GetWorker()};
+    } else if (message == Message::kCalledOff && admitted_) {
+      if (config_.rank != 0) MarkAsVictim();
+      throw frame.GetError(kMaxReasonBytes);
     } else if (message == Message::kStart && admitted_) {
       if (const auto seconds = frame.Get<double>(); seconds > 0) return seconds;
       Malformed();

@@ -28,6 +28,17 @@ AllSessions& GetAllSessions() {
   return *all;
 }
 
+// The job has started by now, so the others must hear why this worker does not stay.
+Doorbell MakeDoorbell(int rank, Link& link) {
+  try {
+    return Doorbell();
+  } catch (const Error& error) {
+    const Error why(ErrorKind::kPeerFailed, Cause::kSystem, rank, error.what());
+    link.Send(Message::kGoodbye, why);
+    throw Named(rank, why);
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Session> Session::Start(const JobConfig& config, const Wait& wait) {
@@ -57,7 +68,8 @@ void Session::LeaveAll(const std::string& last_words) {
 Session::Session(const JobConfig& config, const Wait& wait)
     : rank_(config.rank),
       membership_(Rendezvous(config, wait)),
-      patience_{membership_.heartbeat_seconds, config.patience.warning_seconds} {
+      patience_{membership_.heartbeat_seconds, config.patience.warning_seconds},
+      doorbell_(MakeDoorbell(rank_, *membership_.link)) {
   thread_ = std::thread([this] { Listen(); });
   pthread_setname_np(thread_.native_handle(), "heartbeat");
 }

@@ -37,6 +37,9 @@ Addresses Resolve(const std::string& address, std::string& why_not) {
   addrinfo hints{}, *found = nullptr;
   hints.ai_socktype = SOCK_STREAM;
   if (const int code = getaddrinfo(host.c_str(), port.c_str(), &hints, &found)) {
+    // The resolver takes files that it cannot open for empty ones.
+    if (!HasFreeDescriptors(1))
+      Fail(ErrorKind::kSystem, "cannot look up ", host, ": ", ErrnoText(EMFILE));
     why_not = gai_strerror(code);
   }
   return Addresses(found, freeaddrinfo);
@@ -90,7 +93,7 @@ Descriptor Listen(const std::string& address, const Wait& wait) {
   }
   for (const addrinfo* entry = found.get(); entry; entry = entry->ai_next) {
     Descriptor listener(socket(entry->ai_family, SOCK_STREAM | kFlags, 0));
-    Enable(listener, SOL_SOCKET, SO_REUSEADDR);
+    if (listener) Enable(listener, SOL_SOCKET, SO_REUSEADDR);
     if (listener && bind(listener.get(), entry->ai_addr, entry->ai_addrlen) == 0 &&
         listen(listener.get(), SOMAXCONN) == 0) {
       return listener;
@@ -104,6 +107,8 @@ Descriptor Listen(const std::string& address, const Wait& wait) {
 
 Descriptor Accept(const Descriptor& listener) {
   Descriptor socket(accept4(listener.get(), nullptr, nullptr, kFlags));
+  if (!socket && IsOutOfDescriptors())
+    Fail(ErrorKind::kSystem, "cannot accept all the workers' connections: ", ErrnoText());
   if (socket) Enable(socket, IPPROTO_TCP, TCP_NODELAY);
   return socket;
 }
@@ -112,6 +117,8 @@ Descriptor Connect(const std::string& address, const Wait& wait, std::string& wh
   const Addresses found = Resolve(address, why_not);
   for (const addrinfo* entry = found.get(); entry; entry = entry->ai_next) {
     Descriptor connection(socket(entry->ai_family, SOCK_STREAM | kFlags, 0));
+    if (!connection && IsOutOfDescriptors())
+      Fail(ErrorKind::kSystem, "cannot connect to ", address, ": ", ErrnoText());
     const ForkGuard guard(connection);
     Enable(connection, IPPROTO_TCP, TCP_NODELAY);
     Enable(connection, SOL_SOCKET, SO_REUSEADDR);  // A self-connection must not block the port.
@@ -141,7 +148,11 @@ Interface FindInterface(const Descriptor& socket) {
   const bool loopback = ipv6 ? host == std::string(15, 0) + '\1' : host.substr(0, 1) == "\x7f";
   Interface found{loopback ? "lo" : "", loopback, ipv6};
   ifaddrs* all = nullptr;
-  if (loopback || getifaddrs(&all) != 0) return found;
+  if (loopback) return found;
+  if (getifaddrs(&all) != 0) {
+    if (!IsOutOfDescriptors()) return found;
+    Fail(ErrorKind::kSystem, "cannot list the network interfaces: ", ErrnoText());
+  }
   for (const ifaddrs* entry = all; entry; entry = entry->ifa_next) {
     const std::string name = entry->ifa_name;  // A second address has a label, as in "eth0:1".
     if (HostBytes(entry->ifa_addr) == host) found.name = name.substr(0, name.find(':'));

@@ -14,7 +14,8 @@ namespace collective::control {
 // Listens on that address alone. A name that does not resolve yet is retried until `wait` ends.
 Descriptor Listen(const std::string& address, const Wait& wait);
 
-// Accepts one connection. The result is invalid if none is waiting.
+// Accepts one connection. The result is invalid if none is waiting. Like Connect, it throws if
+// there is no descriptor for it.
 Descriptor Accept(const Descriptor& listener);
 
 // Tries once to connect. On failure the result is invalid and `why_not` says why.

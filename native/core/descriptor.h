@@ -4,12 +4,18 @@
 
 #include <cerrno>
 #include <string>
-#include <system_error>
 #include <utility>
 
 namespace collective {
 
-inline std::string ErrnoText(int code = errno) { return std::generic_category().message(code); }
+// What an errno value means. For a process that is out of descriptors, it also gives the remedy.
+std::string ErrnoText(int code = errno);
+
+// Whether an errno value says that the process, or the whole system, is out of descriptors.
+inline bool IsOutOfDescriptors(int code = errno) { return code == EMFILE || code == ENFILE; }
+
+// Whether this process may open `count` more. It tells why a library failed that does not say.
+bool HasFreeDescriptors(int count);
 
 // Owns a file descriptor.
 class Descriptor {

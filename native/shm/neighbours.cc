@@ -25,12 +25,15 @@ std::vector<int> FindNeighbours(int rank, const std::string& realm, const Bootst
   }
 
   // An empty file needs no space.
-  const bool marked{Descriptor(shm_open(markers.names[rank].c_str(), O_CREAT | O_EXCL, 0600))};
-  if (!marked) {
+  bool marked = false;
+  RunTogether(bootstrap, {rank, Concat("rank ", rank)}, [&] {
+    marked = bool{Descriptor(shm_open(markers.names[rank].c_str(), O_CREAT | O_EXCL, 0600))};
+    if (marked) return;
+    // The network would need still more descriptors.
+    if (IsOutOfDescriptors()) Fail(ErrorKind::kSystem, "cannot use /dev/shm: ", ErrnoText());
     Warn(Concat("rank ", rank, " cannot use /dev/shm (", ErrnoText(),
                 "), so it will reach even the workers on its own host over the network."));
-  }
-  bootstrap("");
+  });
   const auto is_near = [&](int other) {
     return marked && realms[other] == realms[rank] &&
            Descriptor(shm_open(markers.names[other].c_str(), O_RDONLY, 0));

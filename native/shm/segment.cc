@@ -70,6 +70,8 @@ std::shared_ptr<Segment> OpenInSystemV(const std::string& name, size_t bytes, in
 // Sets `system_v_id` if /dev/shm has no room.
 std::shared_ptr<Segment> Create(const std::string& name, size_t bytes, int& system_v_id) {
   const Descriptor file(shm_open(name.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600));
+  if (!file && IsOutOfDescriptors())
+    Fail(ErrorKind::kSystem, "cannot make shared memory: ", ErrnoText());
   // Reserving the pages now turns a full /dev/shm into an error here instead of SIGBUS later.
   int code = file ? EINTR : errno;
   while (file && code == EINTR) code = posix_fallocate(file.get(), 0, bytes);

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "native/core/descriptor.h"
 #include "native/ucx/context.h"
 
 namespace collective::ucx {
@@ -15,9 +16,20 @@ constexpr double kCancelGraceSeconds = 0.2;
 constexpr double kCauseSeconds = 1;  // For the coordinator to say why a connection broke.
 constexpr std::chrono::milliseconds kGlance{1};
 constexpr double kShutdownSeconds = 0.2;
+constexpr double kConnectSeconds = 0.2;  // Well within the kCauseSeconds of the peer.
 constexpr double kRecheckSeconds = 0.5;
 constexpr ucp_tag_t kWholeTag = ~ucp_tag_t{0};
 const ucp_request_param_t kPlain{};
+// With fewer, UCX cannot load and make a worker, and does not always survive trying.
+constexpr int kDescriptorsToStart = 8;
+// After UCX has failed for want of a descriptor, it has closed a socket or two.
+constexpr int kDescriptorsToConnect = 3;
+
+const Library& LoadWithRoom() {
+  if (!HasFreeDescriptors(kDescriptorsToStart))
+    Fail(ErrorKind::kSystem, "cannot start UCX: ", ErrnoText(EMFILE));
+  return Ucx();
+}
 
 ucp_tag_t Tag(int sender, Network::Stream stream) {
   return static_cast<ucp_tag_t>(stream) << 32 | sender;
@@ -26,7 +38,10 @@ ucp_tag_t Tag(int sender, Network::Stream stream) {
 }  // namespace
 
 Network::Network(Group group, const control::Interface& interface)
-    : ucx_(Ucx()), group_(std::move(group)), endpoints_(group_.size()) {
+    : ucx_(LoadWithRoom()),
+      group_(std::move(group)),
+      endpoints_(group_.size()),
+      is_reached_(group_.size()) {
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -91,6 +106,7 @@ void Network::Await(const Wait& wait, size_t due) {
     // A peer may take what it was sent and leave before its acknowledgement is read.
     if (status != UCS_OK && (transfer.receiving || !IsOrderlyEnd()))
       FailOnLink(transfer.peer, status);
+    if (transfer.receiving) is_reached_[transfer.peer] = true;
   }
 }
 
@@ -106,6 +122,7 @@ std::string Network::ReceiveAny(int peer, Stream stream, const Wait& wait) {
   } catch (const std::exception& error) {
     Stop(group_.OwnFault(ErrorKind::kAborted, "could not go on: ", error.what()));
   }
+  is_reached_[peer] = true;
   Receive(peer, stream, bytes.data(), bytes.size());
   Await(wait);
   return bytes;
@@ -152,6 +169,7 @@ void Network::ProgressUntil(const Wait& wait, int peer, const Done& done) {
     const double seconds = stall->Tick();
     const Latecomers late = Awaited(peer);
     if (auto failure = group_.supervisor->FindFailure(group_, kLossGraceSeconds)) Stop(*failure);
+    if (!is_reached_[peer] && seconds > kConnectSeconds) StopIfOutOfDescriptors();
     if (wait.expired()) Stop(wait.Timeout(group_.own_name(), late));
     if (SecondsSince(start) > kCancelGraceSeconds && wait.cancelled())
       Stop(group_.CancelledInTransfer());
@@ -207,7 +225,16 @@ bool Network::IsOrderlyEnd() const {
   return false;
 }
 
+// UCX connects two ranks on first use. If it cannot accept the connection, it only stops listening.
+void Network::StopIfOutOfDescriptors() {
+  if (HasFreeDescriptors(kDescriptorsToConnect) || group_.supervisor->FindFailure(group_, 0))
+    return;
+  Stop(group_.OwnFault(ErrorKind::kSystem,
+                       "cannot connect to its peers over UCX: ", ErrnoText(EMFILE)));
+}
+
 void Network::FailOnLink(int peer, int status) {
+  if (!is_reached_[peer]) StopIfOutOfDescriptors();
   for (const Wait cause(kCauseSeconds); !cause.expired(); std::this_thread::sleep_for(kGlance)) {
     if (auto failure = group_.supervisor->FindFailure(group_, 0)) Stop(*failure);
   }

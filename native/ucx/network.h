@@ -64,6 +64,7 @@ class Network {
                   int& suspicions);
   Latecomers Awaited(int peer) const;
   bool IsOrderlyEnd() const;
+  void StopIfOutOfDescriptors();
   [[noreturn]] void FailOnLink(int peer, int status);
   [[noreturn]] void Stop(const Error& error);
   void Shutdown();
@@ -74,6 +75,7 @@ class Network {
   int events_ = -1;
   std::vector<std::string> addresses_;
   std::vector<ucp_ep*> endpoints_;
+  std::vector<bool> is_reached_;  // By rank: whether anything has come from it.
   std::multimap<size_t, Transfer> transfers_;
   std::optional<Error> failure_;
 };

@@ -2,10 +2,13 @@
 
 import ast
 import concurrent.futures
+import contextlib
 import functools
 import json
 import os
 import pathlib
+import re
+import resource
 import signal
 import socket
 import sys
@@ -218,6 +221,57 @@ class OwnJobTest(parameterized.TestCase):
         self.assertIsNone(messages.pop(victim))
         for message in messages:
             self.assertIn(f"rank {victim} has died", message)
+
+    @combinations(short=[0, 2], transport=["shm", "ucx"])
+    def test_a_worker_that_is_out_of_descriptors_is_named(self, short, transport):
+        """It gets one more each time, and so fails at each step of the start-up in turn."""
+
+        def attempt(free):
+            cluster, held = find_cluster(), []
+            if cluster.rank == short:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+                with contextlib.suppress(OSError):
+                    while True:
+                        held.append(os.dup(0))
+                for _ in range(free):
+                    os.close(held.pop())
+            try:
+                [comm] = cluster.rendezvous().connect(transport=transport, timeout=20)
+                return int(comm.all_reduce(1))
+            except native.Error as error:
+                return error.worker, error.cause, str(error)
+            finally:
+                for each in held:
+                    os.close(each)
+
+        shortage = f"rank {short} cannot (.*): too many open files for its limit of 64, .*ulimit -n"
+        steps = set()
+        with Workers(3) as workers:
+            # With fewer, it cannot reach any other worker to tell it.
+            for free in range(1 if short else 5, 40):
+                if (results := workers.run(attempt, free)) == [3] * 3:
+                    break
+                for worker, cause, message in results:
+                    self.assertEqual((worker, cause), (short, "system"), message)
+                    self.assertRegex(message, shortage)
+                    steps.add(re.search(shortage, message)[1])
+        self.assertEqual(results, [3] * 3)
+        first = "make an eventfd" if short else "accept all the workers' connections"
+        wanted = {first, "use /dev/shm", *(["start UCX"] if transport == "ucx" else [])}
+        self.assertContainsSubset(wanted, steps)
+
+    @parameterized.parameters("127.0.0.1", "localhost")
+    def test_a_worker_with_no_descriptor_to_connect_says_so_at_once(self, host):
+        def body():
+            address = f"{host}:{port}"
+            resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+            with pytest.raises(native.Error, match="too many open files") as caught:
+                native.Job(1, 2, address, startup_timeout=20)
+            return caught.value.worker, caught.value.cause
+
+        with Workers(1) as workers:
+            port = workers.addresses[0].split(":")[1]
+            self.assertEqual(workers.run(body), [(1, "system")])
 
     def test_a_child_forked_during_the_start_up_does_not_keep_the_port(self):
         def fork_and_die():
