@@ -423,6 +423,11 @@ void Communicator::Abort(const std::string& reason, ErrorKind kind) {
   transport_->channel().Abort(kind == ErrorKind::kTimeout ? Error(kind, error.what()) : error);
 }
 
+void Communicator::AbortIfForsaken(const std::function<bool()>& is_main_thread_waiting) {
+  const std::optional<Error> retirement = group_.supervisor->FindRetirement(group_);
+  if (retirement && is_main_thread_waiting()) transport_->channel().Abort(*retirement);
+}
+
 void Communicator::Close() {
   if (!InOwnProcess()) return;
   if (!Failure()) group_.supervisor->AwaitTransfers(group_);

@@ -99,6 +99,10 @@ class Communicator {
   // it is a timeout.
   void Abort(const std::string& reason, ErrorKind kind = ErrorKind::kAborted);
 
+  // Ends the group if this worker's main thread waits for a peer whose main thread has ended.
+  // `is_main_thread_waiting` is asked only if there is such a peer.
+  void AbortIfForsaken(const std::function<bool()>& is_main_thread_waiting);
+
   // The error that ended the group, if it has ended. Every later call then fails.
   std::optional<Error> Failure() const { return transport_->channel().Failure(); }
 

@@ -117,6 +117,10 @@ void Coordinator::Handle(Peer& peer, Reader frame) {
       return AddReport(peer, frame);
     case Message::kAbort:
       return ForwardAbort(frame);
+    case Message::kRetire: {
+      const auto group = frame.Get<std::string>();
+      return SendToAll(message, group, frame.Get<uint64_t>(), peer.worker);
+    }
     case Message::kTimeline:
       return SendToAll(message, frame.Get<uint8_t>());
     case Message::kTrace:

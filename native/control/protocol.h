@@ -49,6 +49,7 @@ enum class Message : uint8_t {
   kDeparture,  // worker, whether it said goodbye, the Error for its peers
   // Both ways.
   kAbort,     // group id, the calls that may still complete, the Error
+  kRetire,    // group id, the calls that it had finished; from the coordinator, also the worker
   kTimeline,  // from rank 0 to all: whether to record
   kHeartbeat,
 };

@@ -65,6 +65,18 @@ void Session::LeaveAll(const std::string& last_words) {
   for (const auto& session : All()) session->Leave(ValidUtf8(last_words, kMaxReasonBytes));
 }
 
+void Session::RetireAll(bool tell_peers) {
+  for (const auto& session : All()) {
+    const std::lock_guard lock(session->mutex_);
+    session->has_retired_ = true;
+    if (!tell_peers || !session->last_words_.empty()) continue;
+    for (const auto& [seat, weak] : session->enrolled_) {
+      if (const auto progress = weak.lock())
+        session->Send(Message::kRetire, seat.first, progress->finished());
+    }
+  }
+}
+
 Session::Session(const JobConfig& config, const Wait& wait)
     : rank_(config.rank),
       membership_(Rendezvous(config, wait)),
@@ -152,6 +164,8 @@ void Session::Handle(Reader frame) {
   const auto group_id = frame.Get<std::string>();
   if (message == Message::kAbort) {
     AddEnding(group_id, {frame.Get<uint64_t>(), frame.GetError()});
+  } else if (message == Message::kRetire) {
+    retirements_.emplace(group_id, Retirement{frame.Get<uint64_t>(), frame.Get<int>()});
   } else if (message == Message::kQuestion) {
     std::vector<Position> positions;
     for (const auto& [seat, weak] : enrolled_) {
@@ -265,6 +279,17 @@ std::optional<Error> Session::FindDeparture(const Group& group) {
     if (Concerns(departure, group)) return departure.why;
   }
   return std::nullopt;
+}
+
+std::optional<Error> Session::FindRetirement(const Group& group) {
+  const std::lock_guard lock(mutex_);
+  const auto found = retirements_.find(group.id);
+  if (has_retired_ || found == retirements_.end()) return std::nullopt;
+  const auto [after, worker] = found->second;
+  if (group.progress->finished() < after) return std::nullopt;
+  return Blame(worker, ErrorKind::kPeerFailed, "rank ", worker,
+               " has left the job: it finished or exited, though its process still waits for a "
+               "thread or a child that is not a daemon");
 }
 
 std::optional<Error> Session::FindFailure(const Group& group, double grace_seconds) {

@@ -22,6 +22,8 @@ class Session final : public Supervisor {
   static std::shared_ptr<Session> Start(const JobConfig& config, const Wait& wait);
   // Takes this process out of all its jobs. `last_words` follow its name in the others' errors.
   static void LeaveAll(const std::string& last_words);
+  // Notes that this process's main thread has ended. It stays in its jobs, for its other threads.
+  static void RetireAll(bool tell_peers);
 
   // Starts recording the calls of all this process's jobs. Given a path, it writes the file, and
   // has the other workers of the jobs in which it is rank 0 record too.
@@ -42,6 +44,7 @@ class Session final : public Supervisor {
   std::vector<Position> Locate(const Group& group) override;
   void AwaitTransfers(const Group& group) override;
   std::optional<Error> FindDeparture(const Group& group) override;
+  std::optional<Error> FindRetirement(const Group& group) override;
   void Abort(const Group& group, const Error& error) override;
   std::optional<Error> FindFailure(const Group& group, double grace_seconds) override;
   bool WillEnd(const Group& group) override;
@@ -66,6 +69,10 @@ class Session final : public Supervisor {
   struct Ending {
     uint64_t after;  // Calls up to this one may still complete.
     Error why;
+  };
+  struct Retirement {
+    uint64_t after;  // The worker had finished the calls up to this one.
+    int worker;
   };
 
   static std::vector<std::shared_ptr<Session>> All();
@@ -105,6 +112,8 @@ class Session final : public Supervisor {
   std::map<Seat, std::weak_ptr<const Progress>> enrolled_;
   std::multimap<std::string, std::optional<Reports>> inquiries_;
   std::map<std::string, std::vector<Ending>> endings_;
+  std::map<std::string, Retirement> retirements_;  // The first in each group.
+  bool has_retired_ = false;
   std::string trace_;
   std::map<std::string, std::shared_ptr<const Progress>> traced_;  // By group id, on rank 0.
   std::string last_words_;

@@ -29,20 +29,23 @@ bool IsCancelled(const CallQueue::Task& task) {
 
 // Deferred tasks are finished after this long with nothing to do, as their step may have failed.
 constexpr std::chrono::seconds kLongestDeferral{2};
+// A call that ends sooner is spared the question of whose lane it is in.
+constexpr double kLongWaitSeconds = 0.5;
 
 }  // namespace
 
 CallQueue::CallQueue(std::shared_ptr<Communicator> communicator, double patience_seconds,
-                     Interrupted interrupted)
+                     Interrupted interrupted, IsMainLane is_main_lane)
     : communicator_(std::move(communicator)),
       patience_seconds_(patience_seconds),
-      interrupted_(std::move(interrupted)) {}
+      interrupted_(std::move(interrupted)),
+      is_main_lane_(std::move(is_main_lane)) {}
 
 std::shared_ptr<CallQueue> CallQueue::Start(std::shared_ptr<Communicator> communicator,
                                             double patience_seconds, Interrupted interrupted,
-                                            int64_t key) {
-  std::shared_ptr<CallQueue> queue(
-      new CallQueue(std::move(communicator), patience_seconds, std::move(interrupted)));
+                                            int64_t key, IsMainLane is_main_lane) {
+  std::shared_ptr<CallQueue> queue(new CallQueue(std::move(communicator), patience_seconds,
+                                                 std::move(interrupted), std::move(is_main_lane)));
   queue->thread_ = std::thread([queue] { queue->Serve(); });
   pthread_setname_np(queue->thread_.native_handle(), "collective");
   Registry& registry = GetRegistry();
@@ -144,6 +147,7 @@ bool CallQueue::Attempt(Task& task, bool hurried) {
   options.cancelled = [&] {
     DropCancelled();
     if (task.may_linger) AbortIfOverdue();
+    if (is_main_lane_) communicator_->AbortIfForsaken([&] { return HoldsUpMainThread(task); });
     return IsCancelled(task) || (interrupted_ && interrupted_(task.submitted));
   };
   const uint64_t calls_before = communicator_->instance_key();
@@ -294,6 +298,21 @@ void CallQueue::AbortIfOverdue() {
       Concat("it waited ", TimeoutOf(*overdue), " s for its peers in ", overdue->lane);
   lock.unlock();
   communicator_->Abort(reason, ErrorKind::kTimeout);
+}
+
+bool CallQueue::HoldsUpMainThread(const Task& running) {
+  std::unordered_set<std::string> lanes;
+  const auto note = [&](const Task& task) {
+    if (!task.may_linger && SecondsSince(task.submitted) > kLongWaitSeconds)
+      lanes.insert(task.lane);
+  };
+  note(running);
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Task& task : waiting_) note(task);
+  }
+  return std::any_of(lanes.begin(), lanes.end(),
+                     [&](const std::string& lane) { return is_main_lane_(key_, lane); });
 }
 
 void CallQueue::DropCancelled() {

@@ -45,6 +45,8 @@ class CallQueue {
 
   // Polled while a call waits: whether one that was submitted at that time must be cancelled.
   using Interrupted = std::function<bool(Clock::time_point)>;
+  // Whether a lane, of the queue with that key, is the main thread's. It may be slow.
+  using IsMainLane = std::function<bool(int64_t, const std::string&)>;
   static constexpr double kPatienceSeconds = 20;
   static constexpr double kYearsInSeconds = 1e8;
 
@@ -53,7 +55,8 @@ class CallQueue {
   // in existing graphs.
   static std::shared_ptr<CallQueue> Start(std::shared_ptr<Communicator> communicator,
                                           double patience_seconds = kPatienceSeconds,
-                                          Interrupted interrupted = nullptr, int64_t key = 0);
+                                          Interrupted interrupted = nullptr, int64_t key = 0,
+                                          IsMainLane is_main_lane = nullptr);
 
   // The queue whose key() this is, or null once it has closed. Graphs hold keys, not pointers.
   static std::shared_ptr<CallQueue> Find(int64_t key);
@@ -74,7 +77,7 @@ class CallQueue {
   using Tasks = std::list<Task>;
 
   CallQueue(std::shared_ptr<Communicator> communicator, double patience_seconds,
-            Interrupted interrupted);
+            Interrupted interrupted, IsMainLane is_main_lane);
   void Serve();
   std::optional<Task> AwaitNext();
   bool Attempt(Task& task, bool hurried);
@@ -83,6 +86,7 @@ class CallQueue {
   void Negotiate(const Task& task);
   void DropCancelled();
   void AbortIfOverdue();
+  bool HoldsUpMainThread(const Task& running);
   void AbortIfGivenUp(const Task& task, const Error* error);
   std::optional<Error> FailureOfStep(const Task& task) const;
   double TimeoutOf(const Task& task) const;
@@ -90,6 +94,7 @@ class CallQueue {
   const std::shared_ptr<Communicator> communicator_;
   const double patience_seconds_;
   const Interrupted interrupted_;
+  const IsMainLane is_main_lane_;
   int64_t key_ = 0;
   std::thread thread_;
   // Only the thread that has set `in_turn_` uses these.

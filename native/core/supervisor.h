@@ -36,6 +36,10 @@ class Supervisor {
   // Why the first of the group's workers to leave the job did so, if any has.
   virtual std::optional<Error> FindDeparture(const Group& group) = 0;
 
+  // The error for a call of this worker's main thread, if a peer's main thread has ended without
+  // making it. Nothing once this worker's own has ended: its exit handlers may wait for the peer's.
+  virtual std::optional<Error> FindRetirement(const Group& group) = 0;
+
   // Fails, on every rank, the group's calls after those that this rank has completed.
   virtual void Abort(const Group& group, const Error& error) = 0;
 

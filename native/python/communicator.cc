@@ -17,14 +17,13 @@ using Timeout = std::optional<double>;
 // which every rank then raises.
 class PythonCall {
  public:
-  explicit PythonCall(Timeout timeout) {
+  PythonCall(Communicator& communicator, Timeout timeout) : communicator_(communicator) {
     options_.timeout_seconds = timeout.value_or(0);
     if (timeout && !(*timeout > 0)) options_.problem = "the timeout must be positive";
   }
 
   PythonCall(Communicator& communicator, py::handle tensor, uintptr_t stream, Timeout timeout)
-      : PythonCall(timeout) {
-    communicator_ = &communicator;
+      : PythonCall(communicator, timeout) {
     place_ = {communicator.gpu(), reinterpret_cast<void*>(stream)};
     Try([&] { input_ = Buffer::ToRead(tensor, place_); });
   }
@@ -58,7 +57,10 @@ class PythonCall {
   void Run(const std::function<void(const CallOptions&)>& body) {
     if (place_.gpu || place_.stream) Try([&] { OrderAfterProducers(); });
     RunInterruptibly([&](const std::function<bool()>& cancelled) {
-      options_.cancelled = cancelled;
+      options_.cancelled = [&] {
+        communicator_.AbortIfForsaken(IsMainThread);
+        return cancelled();
+      };
       body(options_);
     });
   }
@@ -71,7 +73,7 @@ class PythonCall {
         Fail(ErrorKind::kInvalid, "the tensors and `stream` name different streams");
       if (named) stream = named;
     }
-    communicator_->OrderAfter(stream, options_);
+    communicator_.OrderAfter(stream, options_);
   }
 
   template <typename Step>
@@ -87,8 +89,8 @@ class PythonCall {
     }
   }
 
+  Communicator& communicator_;
   CallOptions options_;
-  Communicator* communicator_ = nullptr;
   Place place_;
   Buffer input_, output_;
 };
@@ -144,27 +146,28 @@ py::object ReduceScatter(Communicator& self, py::handle tensor, const std::strin
 }
 
 void Barrier(Communicator& self, Timeout timeout) {
-  PythonCall(timeout).Run([&](const auto& options) { self.Barrier(options); });
+  PythonCall(self, timeout).Run([&](const auto& options) { self.Barrier(options); });
 }
 
 std::vector<py::bytes> Exchange(Communicator& self, const py::bytes& data, Timeout timeout) {
   const std::string own = data;
   std::vector<std::string> all;
-  PythonCall(timeout).Run([&](const auto& options) { all = self.Exchange(own, options); });
+  PythonCall(self, timeout).Run([&](const auto& options) { all = self.Exchange(own, options); });
   return {all.begin(), all.end()};
 }
 
 std::shared_ptr<Communicator> Split(Communicator& self, std::optional<int> color, int key,
                                     Timeout timeout) {
   std::shared_ptr<Communicator> part;
-  PythonCall(timeout).Run(
-      [&](const auto& options) { part = self.Split(color.value_or(-1), key, options); });
+  PythonCall(self, timeout).Run([&](const auto& options) {
+    part = self.Split(color.value_or(-1), key, options);
+  });
   return part;
 }
 
 int Join(Communicator& self, Timeout timeout) {
   int last = 0;
-  PythonCall(timeout).Run([&](const auto& options) { last = self.Join(options); });
+  PythonCall(self, timeout).Run([&](const auto& options) { last = self.Join(options); });
   return last;
 }
 

@@ -10,6 +10,8 @@ namespace {
 
 namespace py = pybind11;
 
+py::handle main_lane_test;  // Guarded by the GIL, and never released.
+
 // At a prompt, an exception ends nothing.
 bool IsInteractive(const py::module_& sys) {
   return py::hasattr(sys, "ps1") || py::bool_(sys.attr("flags").attr("inspect"));
@@ -36,6 +38,21 @@ void LeaveJobs() {
 void BindExitHooks(py::module_& module) {
   module.def("_leave_jobs", LeaveJobs);
   py::module_::import("atexit").attr("register")(module.attr("_leave_jobs"));
+  module.def(
+      "_set_main_lane_test", [](py::function test) { main_lane_test = test.release(); },
+      py::arg("test"));
+  py::module_::import("collective_strategy._main_thread")
+      .attr("watch")(py::cpp_function(control::Session::RetireAll, py::call_guard<WithoutGil>()));
+}
+
+bool IsMainLane(int64_t queue_key, const std::string& lane) {
+  const WithGil acquire;
+  try {
+    return main_lane_test && py::bool_(main_lane_test(queue_key, py::bytes(lane)));
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable(__func__);
+    return false;
+  }
 }
 
 void LeaveJobsOnUncaughtException() {

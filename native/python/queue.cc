@@ -8,6 +8,7 @@
 #include "native/core/call_queue.h"
 #include "native/python/ctrl_c.h"
 #include "native/python/errors.h"
+#include "native/python/exit_hooks.h"
 
 namespace collective::python {
 namespace {
@@ -33,8 +34,8 @@ class QueueOwner {
   // Existing graphs then use the new communicator.
   void Reopen(std::shared_ptr<Communicator> communicator) {
     Close();
-    queue_ =
-        CallQueue::Start(std::move(communicator), CallQueue::kPatienceSeconds, CtrlCSince, key_);
+    queue_ = CallQueue::Start(std::move(communicator), CallQueue::kPatienceSeconds, CtrlCSince,
+                              key_, IsMainLane);
     key_ = queue_->key();
   }
 

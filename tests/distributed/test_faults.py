@@ -1,13 +1,16 @@
 """Every fault is an exception that names the rank and the cause, in the time that is promised."""
 
+import concurrent.futures
 import ctypes
 import functools
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+from multiprocessing.connection import Connection
 from unittest import mock
 
 import keras
@@ -85,6 +88,57 @@ class FaultTest(parameterized.TestCase):
         exited = time.monotonic()
         workers.start(sys.exit, ranks=[victim])
         self.assert_reported(others, exited, 2, f"rank {victim} has left .*it finished")
+
+    @parameterized.parameters(
+        ("shm", 1, "function", "thread"),
+        ("shm", 0, "graph", "pool"),
+        ("ucx", 0, "function", "child"),
+        ("ucx", 1, "eager", "thread"),
+    )
+    def test_a_worker_that_exits_but_is_held_up(self, transport, victim, mode, obstacle):
+        def leave():
+            if obstacle == "pool":
+                concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 20)
+            else:
+                kind = threading.Thread if obstacle == "thread" else multiprocessing.Process
+                kind(target=time.sleep, args=(20,)).start()
+            raise SystemExit(3)
+
+        def wait():
+            with pytest.raises(tf.errors.OpError) as caught:
+                evaluate(mode, lambda: strategy().reduce("SUM", 1.0, None))
+            return time.monotonic(), caught.type, caught.value.message
+
+        workers = self.start(transport, 2)
+        workers.start(wait, ranks=[1 - victim])
+        exited = time.monotonic()
+        workers.start(leave, ranks=[victim])
+        self.assert_reported([1 - victim], exited, 2, f"rank {victim} has left .*it finished")
+
+    @combinations(transport=["shm", "ucx"])
+    def test_a_thread_trains_on_after_its_main_thread_has_ended(self, transport):
+        """Rank 1's is late, and rank 0's main thread stays until its own call fails."""
+
+        def train():
+            time.sleep(0.8 * strategy().rank)
+            totals.append(float(summing()()))
+
+        def return_from_main():
+            threading.Thread(target=train, name="trainer").start()
+            threading.Thread(target=time.sleep, args=(20,)).start()
+            # The worker's loop returns when it finds its connection closed.
+            mock.patch.object(Connection, "recv_bytes", side_effect=EOFError).start()
+
+        def stay():
+            (thread := threading.Thread(target=train, name="trainer")).start()
+            thread.join(20)
+            return totals, until_a_fault()[2]
+
+        totals, workers = [], self.start(transport, 2)
+        workers.run(return_from_main, ranks=[1])
+        [(totals, message)] = workers.run(stay, ranks=[0])
+        self.assertEqual(totals, [2])
+        self.assertRegex(message, "rank 1 has left .*not a daemon")
 
     @combinations(transport=TRANSPORTS, victim=[0, 1], obstacle=["thread", "own_excepthook"])
     def test_a_worker_that_dies_of_an_exception(self, transport, victim, obstacle):

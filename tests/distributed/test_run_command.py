@@ -78,6 +78,34 @@ class LauncherTest(parameterized.TestCase):
             [pid for pid in pids if os.path.exists(f"/dev/shm/collective-strategy-{pid}-1")]
         )
 
+    @parameterized.named_parameters(
+        ("exits", "later(print); sys.exit(0)", "meet()", "left 1 early"),
+        ("hands_over", "later(meet)", "meet()", "met 2"),
+        ("exits_with_threads", "later(meet); sys.exit(0)", "later(meet).join()", "met 2"),
+        ("exit_handlers", "later(print); at_exit(meet); sys.exit(0)", "at_exit(meet)", "met 2"),
+    )
+    def test_a_main_thread_that_ends_before_another(self, second, first, outcome):
+        script = self.script(f"""
+            import threading
+            from atexit import register as at_exit
+            from collective_strategy import native
+            def later(function):
+                (thread := threading.Timer(comm.rank, function)).start()
+                return thread
+            def meet():
+                try:
+                    print("met", comm.all_reduce(1, timeout=20))
+                except native.PeerError as error:
+                    print(error.cause, error.worker, "early" * ("not a daemon" in str(error)))
+            if comm.rank:
+                {second}
+            else:
+                {first}
+        """)
+        result = run(*COMMAND, "-n", 2, script)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        self.assertIn(outcome, result.stdout.splitlines())
+
     @combinations(name=["SIGINT", "SIGTERM", "SIGKILL"])
     def test_signals_reach_every_worker(self, name):
         script = self.script("""

@@ -146,15 +146,16 @@ class Fuzzer {
   // An Error is "ibit".
   std::string Frame(bool from_worker) {
     using Layouts = std::vector<std::pair<Message, const char*>>;
-    static const Layouts kUp{{Message::kHello, "litlii"}, {Message::kProof, "t"},
-                             {Message::kPart, "giit"},    {Message::kWithdraw, "gib"},
-                             {Message::kInquire, "g"},    {Message::kReport, "lP"},
-                             {Message::kGoodbye, "ibit"}, {Message::kTrace, "t"},
-                             {Message::kTimeline, ""},    {Message::kAbort, "glibit"}};
+    static const Layouts kUp{
+        {Message::kHello, "litlii"}, {Message::kProof, "t"},   {Message::kPart, "giit"},
+        {Message::kWithdraw, "gib"}, {Message::kInquire, "g"}, {Message::kReport, "lP"},
+        {Message::kGoodbye, "ibit"}, {Message::kTrace, "t"},   {Message::kTimeline, ""},
+        {Message::kAbort, "glibit"}, {Message::kRetire, "gl"}};
     static const Layouts kDown{{Message::kWhole, "giT"},        {Message::kWithdrawn, "giI"},
                                {Message::kQuestion, "gl"},      {Message::kPositions, "gPb"},
                                {Message::kDeparture, "ibibit"}, {Message::kAbort, "glibit"},
-                               {Message::kStart, "l"},          {Message::kHeartbeat, ""}};
+                               {Message::kStart, "l"},          {Message::kHeartbeat, ""},
+                               {Message::kRetire, "gli"},       {Message::kCalledOff, "ibit"}};
     const Layouts& layouts = from_worker != OneIn(16) ? kUp : kDown;
     const auto [message, fields] = layouts[random_() % layouts.size()];
     Writer frame;
