@@ -1,153 +1,185 @@
-"""Runs a job that goes on when workers are lost, and replaces them."""
+"""Runs this host's part of a job that goes on when workers are lost, and replaces them."""
 
 import dataclasses
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from collective_strategy.cli.supervisor import Crew, Plan, Worker, collecting_signals, running_crew
-from collective_strategy.cluster import elastic, settings
+from collective_strategy.cluster import settings
+from collective_strategy.cluster.elastic import reports
+from collective_strategy.cluster.elastic.records import Phase, Roster, Status
+
+_LAST_WORDS_SECONDS = 2  # For a worker that has been left behind to find that out and say so.
+_LAP_SECONDS = 0.1  # Looking at the workers more often would take time from them.
+_LONGEST_LAP_SECONDS = 0.5  # After a longer one, `run` itself has been suspended.
 
 
-def supervise_elastic(
-    plans: Sequence[Plan],
-    first: int,
-    least: int,
-    replacements: int,
-    reserve_address: Callable[[], str],
-) -> int:
-    """Runs an elastic job to its end, and returns its exit code.
+class Sizes(NamedTuple):
+    """How many workers an elastic job has."""
+
+    founders: list[int]  # The slots, on all hosts, whose workers start at once.
+    least: int  # The fewest workers to go on with.
+    replacements: int  # How many lost workers this host may replace.
+    has_other_hosts: bool
+
+
+def supervise_elastic(plans: Sequence[Plan], sizes: Sizes) -> int:
+    """Runs this host's workers until the job ends, and returns an exit code.
 
     Args:
-        plans: One for each worker that may run at a time. A replacement takes over a lost one's.
-        first: How many workers to start at once. The rest start after the first rendezvous.
-        least: The fewest workers to go on with.
-        replacements: How many lost workers may be replaced.
-        reserve_address: Returns a free address, for rank 0 of each new roster.
+        plans: One for each of this host's slots. A replacement takes over a lost worker's.
     """
     with collecting_signals() as signals, running_crew(signals) as crew:
-        return _ElasticJob(crew, plans, least, replacements, reserve_address).run(first)
+        return _ElasticJob(crew, plans, sizes).run()
+
+
+@dataclasses.dataclass
+class _Running:
+    """A worker that has not ended. Its `rank` is its number in the order of the starts."""
+
+    worker: Worker
+    plan: Plan
+    status: Status | None = None
+    useless_seconds: float = 0  # For so long it has been stopped, or left behind.
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.status and self.status.has_state)
 
 
 class _ElasticJob:
-    """Starts and replaces workers, and publishes a new roster whenever the set of them changes.
+    """Starts and replaces workers. Who is in the job is for the workers themselves to settle."""
 
-    Workers are known by ids, given in the order of their starts, since their ranks change.
-    """
-
-    def __init__(
-        self,
-        crew: Crew,
-        plans: Sequence[Plan],
-        least: int,
-        replacements: int,
-        reserve_address: Callable[[], str],
-    ) -> None:
-        self._crew = crew
-        self._least = least
-        self._reserve_address = reserve_address
-        self._free = list(plans)
-        self._starts_left = len(plans) + replacements
-        self._alive: dict[int, tuple[Worker, Plan]] = {}  # By id, oldest first.
-        self._roster = elastic.Roster()
-        self._waiting_since: float | None = None
+    def __init__(self, crew: Crew, plans: Sequence[Plan], sizes: Sizes) -> None:
+        self._crew, self._sizes = crew, sizes
+        self._free, self._running = list(plans), list[_Running]()
+        self._num_founders = sum(each.rank in sizes.founders for each in plans)
+        self._starts_left = len(plans) + sizes.replacements
+        self._latest: Roster | None = None  # The newest roster that a veteran here has entered.
+        self._briefing: reports.Briefing | None = None
         self._finished = False  # Whether any worker has exited with success.
+        self._is_over = False  # Whether a worker has found no job to found or to join.
+        self._early_errors = 0  # How many have exited with an error before the job was formed.
         self._code = 1  # The exit code of the last worker that failed.
         self._broken = 0  # The number of the last roster that lost a worker.
-        self._entered = 0  # That of the last roster whose rendezvous any worker completed.
 
-    def run(self, first: int) -> int:
-        """Starts `first` workers, tends the job until it ends, and returns its exit code."""
-        for _ in range(first):
-            self._start()
+    def run(self) -> int:
+        lap = time.monotonic()
         while not self._crew.signals:
-            self._crew.relay()
-            self._note_endings()
-            states = {
-                number: state
-                for number in self._alive
-                if (state := self._state_of(number)) is not None
-            }
-            # Veterans have the training state: the first workers, and those they have given it to.
-            veterans = [n for n in self._alive if n < first or (n in states and states[n].synced)]
-            self._entered = max([self._entered, *(state.entered for state in states.values())])
-            if not veterans and self._finished:
-                # A failure in the last roster, as while saving the model, fails the job.
-                return self._code if 0 < self._entered <= self._broken else 0
-            if not veterans:
-                return self._give_up("no worker with its state is left")
-            while self._wants_another():
-                self._start()
-            waiting = [n for n, state in states.items() if state.left == self._roster.number]
-            if len(self._alive) < self._least and set(waiting) & set(veterans):
-                return self._give_up(f"fewer than --min-np {self._least} workers are left")
-            self._evict(states)
-            if all(number in states for number in veterans):
-                self._regroup(veterans + [n for n in states if n not in veterans], waiting)
+            self._note_news()
+            if (code := self._outcome()) is not None:
+                return code
+            self._brief()
+            for plan in [each for each in self._free if self._is_due(each)]:
+                if self._starts_left:
+                    self._start(plan)
+            while time.monotonic() < lap + _LAP_SECONDS:
+                self._crew.relay()
+            seconds, lap = time.monotonic() - lap, time.monotonic()
+            self._evict(min(seconds, _LONGEST_LAP_SECONDS))
         return self._crew.stop_on_signal()
 
-    def _state_of(self, number: int) -> elastic.WorkerState | None:
-        """Returns a worker's state, or None until it first asks for a roster."""
-        return elastic.read(self._crew.scratch, number, elastic.WorkerState)
+    def _note_news(self) -> None:
+        """Reads each worker's status, and frees the slot of any that has ended."""
+        for each in list(self._running):
+            has_ended = each.worker.has_just_ended()
+            each.status = reports.read_status(self._crew.scratch, each.worker.rank)
+            roster = each.status.roster if each.status and each.has_state else None
+            if roster and not (self._latest and self._latest.number >= roster.number):
+                self._latest = roster
+            is_chief = each.status and roster and roster.peers[0] == each.status.peer
+            for relay in each.worker.relays if is_chief else ():
+                relay.drop_prefix()  # So that its progress bar moves.
+            if has_ended:
+                self._note_end(each, roster)
 
-    def _wants_another(self) -> bool:
-        """Whether to start a worker now. Before the first rendezvous, only to reach the minimum."""
-        possible = bool(self._free and self._starts_left) and not self._finished
-        return possible and (self._entered > 0 or len(self._alive) < self._least)
+    def _note_end(self, ended: _Running, roster: Roster | None) -> None:
+        worker, status = ended.worker, ended.status
+        self._running.remove(ended)
+        self._free.append(ended.plan)
+        worker.send(signal.SIGKILL)  # For any children that it has left.
+        self._is_over |= bool(status and status.phase == Phase.FOUND_NO_JOB)
+        if worker.code:
+            self._code = worker.exit_code
+            self._broken = max(self._broken, roster.number if roster else 0)
+            self._early_errors += worker.code > 0 and not self._latest
+            self._crew.say(f"worker {worker.rank} {worker.describe_end()}")
+        elif ended.has_state or not self._latest:
+            self._finished = True
+        elif self._sizes.has_other_hosts:  # It was told that the job has finished there.
+            self._finished, self._latest = True, (status and status.heard_of) or self._latest
 
-    def _start(self) -> None:
-        plan, number = self._free.pop(0), len(self._crew.workers)
-        place = {elastic.FOLDER: str(self._crew.scratch), elastic.WORKER: str(number)}
+    def _outcome(self) -> int | None:
+        """Returns the exit code, once there is nothing left to do on this host."""
+        veterans = [each for each in self._running if each.has_state]
+        if self._finished and not veterans and (self._latest or not self._running):
+            # A failure in the last roster, as while saving the model, fails the job.
+            return self._code if self._latest and self._latest.number <= self._broken else 0
+        if not self._latest and self._early_errors >= max(self._num_founders, 2):
+            return self._give_up("its workers fail before they have met")
+        is_spent = not (self._starts_left or self._running)
+        if self._sizes.has_other_hosts:
+            is_lost = is_spent or (self._is_over and not veterans)
+            return self._give_up("this host has no worker left in it") if is_lost else None
+        # Founders have their state only a moment after the rendezvous.
+        is_starting = any(
+            each.status and each.status.roster == self._latest for each in self._running
+        )
+        if not veterans and (is_spent or self._is_over or (self._latest and not is_starting)):
+            return self._give_up("no worker with its state is left")
+        waits = any(
+            x.status and x.status.phase in (Phase.WAITING, Phase.FOUNDING)
+            for x in veterans or self._running
+        )
+        possible = len(self._running) + (0 if self._finished else self._starts_left)
+        if waits and possible < self._sizes.least:
+            return self._give_up(f"fewer than --min-np {self._sizes.least} workers are left")
+        return None
+
+    def _brief(self) -> None:
+        """Tells workers that start who is to found the job, or else where it is."""
+        founders = [] if self._latest else self._sizes.founders
+        if founders and not (self._starts_left or self._sizes.has_other_hosts):
+            founders = sorted(each.plan.rank for each in self._running)  # No others will come.
+        addresses = [each.address for each in self._latest.peers] if self._latest else []
+        if (briefing := reports.Briefing(founders, addresses)) != self._briefing:
+            reports.write_briefing(self._crew.scratch, briefing)
+            self._briefing = briefing
+
+    def _is_due(self, plan: Plan) -> bool:
+        return not self._finished and (bool(self._latest) or plan.rank in self._sizes.founders)
+
+    def _start(self, plan: Plan) -> None:
+        number = len(self._crew.workers)
+        place = {reports.FOLDER: str(self._crew.scratch), reports.WORKER: str(number)}
         own = dataclasses.replace(plan, rank=number, environment={**plan.environment, **place})
-        self._alive[number] = self._crew.start(own, label="worker"), plan
+        self._running.append(_Running(self._crew.start(own, label="worker"), plan))
+        self._free.remove(plan)
         self._starts_left -= 1
 
-    def _note_endings(self) -> None:
-        """Frees the plan of each worker that has ended, and records how it ended."""
-        for number, (worker, plan) in list(self._alive.items()):
-            if not worker.has_just_ended():
-                continue
-            del self._alive[number]
-            worker.send(signal.SIGKILL)  # For any children that it has left.
-            self._free.append(plan)
-            self._finished |= worker.code == 0
-            state = self._state_of(number) or elastic.WorkerState()
-            self._entered = max(self._entered, state.entered)
-            if worker.code:
-                self._code = worker.exit_code
-                self._broken = max(self._broken, state.entered)
-                self._crew.say(f"worker {number} {worker.describe_end()}")
+    def _evict(self, seconds: float) -> None:
+        """Kills workers that the job has gone on without, or that stay stopped while it runs."""
+        stopped = [_is_stopped(each.worker) for each in self._running]
+        is_suspended = all(stopped) and not (self._sizes.has_other_hosts or self._finished)
+        for each, is_stopped in zip(self._running, stopped, strict=True):
+            is_left_behind = each.has_state and not self._is_in_latest(each)
+            is_useless = is_left_behind or (is_stopped and not is_suspended)
+            each.useless_seconds = each.useless_seconds + seconds if is_useless else 0
+            limit = _LAST_WORDS_SECONDS if is_left_behind else settings.heartbeat_timeout()
+            if each.useless_seconds > limit:
+                each.worker.send(signal.SIGKILL)
 
-    def _evict(self, states: dict[int, elastic.WorkerState]) -> None:
-        """Ends workers that are frozen, or that keep the others from regrouping."""
-        unwanted = {state.silent for state in states.values()}
-        veterans = {number: state for number, state in states.items() if state.entered}
-        outside = {number for number, state in veterans.items() if state.left >= state.entered}
-        self._waiting_since = (self._waiting_since or time.monotonic()) if outside else None
-        if (
-            self._waiting_since
-            and time.monotonic() - self._waiting_since > settings.startup_timeout()
-        ):
-            # Blames workers that are stuck in the old job, or else new ones that never arrived.
-            unwanted |= set(veterans) - outside or set(states) - set(veterans)
-            self._waiting_since = None
-        for number, (worker, _) in self._alive.items():
-            if number in unwanted:
-                worker.send(signal.SIGKILL)
-
-    def _regroup(self, ready: list[int], waiting: list[int]) -> None:
-        """Publishes a roster of the `ready` workers, if they are enough and need a new one.
-
-        They do if they differ from the last roster, or if all are `waiting`, having left its job.
-        """
-        unchanged = set(ready) == set(self._roster.workers)
-        if len(ready) < self._least or (unchanged and set(waiting) != set(ready)):
-            return
-        if self._finished and not set(waiting) & set(self._roster.workers):
-            return
-        self._roster = elastic.Roster(self._roster.number + 1, self._reserve_address(), ready)
-        elastic.publish(self._crew.scratch, "roster", self._roster)
+    def _is_in_latest(self, each: _Running) -> bool:
+        return bool(self._latest and each.status and each.status.peer in self._latest.peers)
 
     def _give_up(self, why: str) -> int:
         self._crew.say(f"the job has failed: {why}")
         return self._code
+
+
+def _is_stopped(worker: Worker) -> bool:
+    """Whether a signal has stopped it. One that a debugger holds has another state."""
+    return Path(f"/proc/{worker.process.pid}/stat").read_bytes().rpartition(b") ")[2][:1] == b"T"

@@ -43,6 +43,10 @@ class Relay:
         self._partial = b""
         self._partial_since = 0.0
 
+    def drop_prefix(self) -> None:
+        """Treats the stream as rank 0's from now on."""
+        self._prefix = b""
+
     def feed(self, data: bytes) -> None:
         """Passes on the complete lines in `data`, and keeps an unfinished one for later."""
         *lines, partial = (self._partial + data).split(b"\n")

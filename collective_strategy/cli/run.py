@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from collective_strategy.cli import resources
 from collective_strategy.cli.arguments import Commands, positive, whole
-from collective_strategy.cli.elastic import supervise_elastic
+from collective_strategy.cli.elastic import Sizes, supervise_elastic
 from collective_strategy.cli.supervisor import Plan, supervise
-from collective_strategy.cluster import elastic, loopback, settings
+from collective_strategy.cluster import loopback, settings
 from collective_strategy.cluster.description import checked_address
+from collective_strategy.cluster.elastic import reports
 
 _ELASTIC_REPLACEMENTS = 10  # The default of --max-restarts in an elastic job.
 
@@ -40,7 +41,9 @@ def add_command(commands: Commands) -> None:
         metavar="N",
         help="start a job that fails again, or in an elastic job replace a worker, at most N times",
     )
-    sizes = parser.add_argument_group("an elastic job", "It needs hvd.elastic.run in the script.")
+    sizes = parser.add_argument_group(
+        "an elastic job", "It outlives its workers. These count those of all hosts."
+    )
     sizes.add_argument(
         "--min-np", type=positive, metavar="N", help="the fewest workers to go on with"
     )
@@ -59,25 +62,28 @@ def main(options: argparse.Namespace) -> int:
     """Runs the job, which is elastic if --min-np or --max-np is given. Returns its exit code."""
     hosts = _hosts(options.nodes, options.node_rank, options.coordinator)
     command = _program(options.command)
-    count, pin = options.num_workers or options.max_np or options.min_np, not options.no_pin
+    least, most = options.min_np or settings.min_workers(), options.max_np
+    count = options.num_workers or (most or 0) // options.nodes or -(-least // options.nodes)
     if not count:
         raise ValueError(
             "say how many workers to start, as in: collective-strategy run -n 2 train.py"
         )
-    if not (options.min_np or options.max_np):
-        return run_job(command, count, pin, options.max_restarts or 0, hosts)
+    if not (least or most):
+        return run_job(command, count, not options.no_pin, options.max_restarts or 0, hosts)
 
-    least, most = options.min_np or count, options.max_np or count
-    if not least <= count <= most:
-        raise ValueError(f"-n {count} must lie between --min-np {least} and --max-np {most}")
-    if hosts:
-        raise ValueError("an elastic job runs on one host, so it takes no --nodes or --coordinator")
+    first = count * options.nodes
+    least, most = least or first, most or first
+    if not least <= first <= most:
+        given = f"-n {count} on {options.nodes} hosts" if options.nodes > 1 else f"-n {count}"
+        raise ValueError(f"{given} must lie between --min-np {least} and --max-np {most}")
+    slots = most // options.nodes
+    founders = [slot for slot in range(slots * options.nodes) if slot % slots < count]
     replacements = _ELASTIC_REPLACEMENTS if options.max_restarts is None else options.max_restarts
-    plans = _plan(command, [(slot, {}) for slot in range(most)], pin, makes_token=True)
     with contextlib.ExitStack() as stack:
-        return supervise_elastic(
-            plans, count, least, replacements, lambda: loopback.reserve_address(stack)
-        )
+        places = _across(hosts, slots) if hosts else _on_loopback(stack, slots)
+        elastic = [(slot, {**place, settings.MIN_WORKERS: str(least)}) for slot, place in places]
+        plans = _plan(command, elastic, not options.no_pin, makes_token=options.nodes == 1)
+        return supervise_elastic(plans, Sizes(founders, least, replacements, options.nodes > 1))
 
 
 class Hosts(NamedTuple):
@@ -129,7 +135,7 @@ def _plan(
     """
     cores = resources.share_cores(len(places))
     gpus = resources.share_gpus(len(places))
-    outer_job = ("TF_CONFIG", elastic.FOLDER)
+    outer_job = ("TF_CONFIG", reports.FOLDER, settings.MIN_WORKERS)
     inherited = {name: value for name, value in os.environ.items() if name not in outer_job}
     if makes_token and not settings.token():
         inherited["COLLECTIVE_TOKEN"] = secrets.token_hex(32)

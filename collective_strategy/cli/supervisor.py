@@ -42,6 +42,7 @@ class Worker:
         self.rank = rank = plan.rank
         self.code: int | None = None  # As `subprocess` gives it, once the end has been seen.
         self._scratch = scratch
+        self.relays: list[Relay] = []
         self._victim_file = scratch / f"victim-{rank}"
         prctl = ctypes.CDLL(None).prctl
 
@@ -125,6 +126,7 @@ class Crew:
         for pipe, console in zip(pipes, self._consoles, strict=True):
             if pipe:
                 relay = Relay(console, f"[{label} {plan.rank}] " if plan.rank else "")
+                worker.relays.append(relay)
                 self._pipes.register(self._stack.enter_context(pipe), selectors.EVENT_READ, relay)
         return worker
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import Protocol
 
-from collective_strategy.cluster import elastic
 from collective_strategy.cluster.description import Cluster
 from collective_strategy.cluster.environment import read_manager_variables
 from collective_strategy.cluster.tf_config import parse_tf_config
@@ -35,17 +34,12 @@ def find_cluster(resolver: _Resolver | None = None) -> Cluster:
     says anything, the process is a job of one worker.
 
     Raises:
-        ValueError: If the description is not valid, or the job is an elastic one.
+        ValueError: If the description is not valid.
     """
     if resolver is not None:
         # This comes first, because some resolvers learn their task only as they make the spec.
         jobs = resolver.cluster_spec().as_dict()
         return Cluster.from_tasks(jobs, resolver.task_type, resolver.task_id, "cluster_resolver")
-    if os.environ.get(elastic.FOLDER):
-        raise ValueError(
-            "This job was started with --min-np or --max-np, which only Horovod's API supports. "
-            "Give a CollectiveStrategy --max-restarts and BackupAndRestore instead."
-        )
     return (
         parse_tf_config(os.environ.get("TF_CONFIG", ""))
         or read_manager_variables(os.environ)

@@ -148,3 +148,12 @@ def checked_address(address: object, owner: str) -> str:
     if not match or not 0 < int(match[2]) < 65536:
         raise ValueError(f"{owner} has the address {address!r}, not host:port or [IPv6]:port")
     return text
+
+
+def address_of(host: str, port: int) -> str:
+    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from collective_strategy.cluster.description import Cluster, checked_address
+from collective_strategy.cluster.description import Cluster, address_of, checked_address
 
 _Variables: TypeAlias = Mapping[str, str]
 
@@ -35,7 +35,7 @@ _JOB_NAMES = frozenset(
         *_SIZES,
         *("TF_CONFIG", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
         *("COLLECTIVE_RANK", "COLLECTIVE_COORDINATOR", "COLLECTIVE_TOKEN", "COLLECTIVE_HOST_GPUS"),
-        *("COLLECTIVE_RESTARTS", "COLLECTIVE_VICTIM_FILE"),
+        *("COLLECTIVE_RESTARTS", "COLLECTIVE_VICTIM_FILE", "COLLECTIVE_MIN_WORKERS"),
     }
 )
 _JOB_PREFIXES = (
@@ -105,7 +105,7 @@ def _from_torchrun(variables: _Variables) -> Cluster:
         if variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
             port += 1  # torchrun itself listens on that one.
         local = variables.get("LOCAL_WORLD_SIZE") == variables["WORLD_SIZE"]
-        return _host_and_port(_LOOPBACK if local else _text(variables, "MASTER_ADDR"), port)
+        return address_of(_LOOPBACK if local else _text(variables, "MASTER_ADDR"), port)
 
     job = variables.get("TORCHELASTIC_RUN_ID", "")
     return _cluster(variables, "RANK", "WORLD_SIZE", job, address)
@@ -175,7 +175,7 @@ def _from_slurm(variables: _Variables) -> Cluster | None:
         if name not in variables and "SLURM_JOB_NODELIST" in variables:
             name = "SLURM_JOB_NODELIST"
         host, alone = _first_host(variables, name)
-        return _host_and_port(_LOOPBACK if alone else host, _port_of(job))
+        return address_of(_LOOPBACK if alone else host, _port_of(job))
 
     return _cluster(variables, "SLURM_PROCID", size, job, address)
 
@@ -201,12 +201,12 @@ def _find_address(variables: _Variables, local: bool, job: str, passing: str) ->
         passing: How this mpirun passes a variable on, for the error's advice.
     """
     if "MASTER_ADDR" in variables and "MASTER_PORT" in variables:
-        return _host_and_port(variables["MASTER_ADDR"], _number(variables, "MASTER_PORT"))
+        return address_of(variables["MASTER_ADDR"], _number(variables, "MASTER_PORT"))
     if local and job:
-        return _host_and_port(_LOOPBACK, _port_of(job))
+        return address_of(_LOOPBACK, _port_of(job))
     if "SLURM_JOB_NODELIST" in variables:
         host, _ = _first_host(variables, "SLURM_JOB_NODELIST")
-        return _host_and_port(host, _port_of(f"{variables.get('SLURM_JOB_ID')} {job}"))
+        return address_of(host, _port_of(f"{variables.get('SLURM_JOB_ID')} {job}"))
     raise ValueError(f"nothing says where rank 0 is. {_SET_COORDINATOR}, with `{passing}`")
 
 
@@ -231,10 +231,6 @@ def _cluster(
 def _port_of(job: str) -> int:
     """Derives a port from a job's id, so that its workers agree on one without talking."""
     return _PORTS[zlib.crc32(job.encode(errors="replace")) % len(_PORTS)]
-
-
-def _host_and_port(host: str, port: int) -> str:
-    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _text(variables: _Variables, name: str) -> str:

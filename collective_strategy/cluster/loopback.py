@@ -5,16 +5,18 @@ import json
 import socket
 from collections.abc import Sequence
 
+from collective_strategy.cluster.description import address_of
 
-def reserve_address(stack: contextlib.ExitStack) -> str:
-    """Returns a free `127.0.0.1:port`, which is kept from other programs until `stack` closes.
+
+def reserve_address(stack: contextlib.ExitStack, host: str = "127.0.0.1") -> str:
+    """Returns a free `host:port`, which is kept from other programs until `stack` closes.
 
     The socket that holds the port is bound but does not listen, so a worker can still take it.
     """
-    holder = stack.enter_context(socket.socket())
+    holder = stack.enter_context(socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET))
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return f"127.0.0.1:{holder.getsockname()[1]}"
+    holder.bind((host, 0))
+    return address_of(host, holder.getsockname()[1])
 
 
 def tf_config(addresses: Sequence[str], rank: int) -> str:

@@ -4,6 +4,7 @@ import math
 import os
 
 TRANSPORTS = ("auto", "nccl", "shm", "ucx")
+MIN_WORKERS = "COLLECTIVE_MIN_WORKERS"
 
 
 def startup_timeout() -> float:
@@ -16,6 +17,14 @@ def heartbeat_timeout() -> float:
 
 def warning_interval() -> float:
     return _seconds("COLLECTIVE_WARNING_INTERVAL", default=60)
+
+
+def min_workers() -> int:
+    """The fewest workers that an elastic job trains with. It is 0 in any other job."""
+    text = os.environ.get(MIN_WORKERS, "").strip()
+    if text and not (text.isascii() and text.isdecimal() and int(text)):
+        raise ValueError(f"{MIN_WORKERS} is {text!r}, but must be a whole number from 1.")
+    return int(text or 0)
 
 
 def token() -> bytes:
@@ -40,6 +49,7 @@ def orders_scatters() -> bool:
 def check_all() -> None:
     """Raises a ValueError now for a setting that would raise one later."""
     startup_timeout(), heartbeat_timeout(), warning_interval(), replays_input(), orders_scatters()
+    min_workers()
 
 
 def transport(requested: str = "auto") -> str:

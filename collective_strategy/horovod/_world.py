@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from collective_strategy import native
-from collective_strategy.cluster import elastic, find_cluster, host_gpus, settings
+from collective_strategy.cluster import find_cluster, host_gpus, settings
+from collective_strategy.cluster.elastic.member import Member, member_of
 from collective_strategy.cross_device import Group, form_group, live_ranks, splitting
 from collective_strategy.cross_device.error_types import ErrorTypes
 from collective_strategy.cross_device.launcher import GroupSettings
@@ -29,7 +30,7 @@ _ERROR_TYPES: ErrorTypes = {
 
 # Horovod's scripts pick one of the host's GPUs by local rank, so all are made visible again
 # after `run` has given this worker a share. An elastic worker keeps its share, as its rank changes.
-if elastic.FOLDER not in os.environ:
+if not os.environ.get(settings.MIN_WORKERS):
     host_gpus.show_all_gpus()
 gpu_visibility.narrow_to_expected_share()  # For a script that runs an op before `init`.
 
@@ -162,8 +163,8 @@ class World:
 
 
 _world: World | None = None
-# This worker's link to the `run` command in an elastic job. None in any other job.
-member = elastic.Member() if os.environ.get(elastic.FOLDER) else None
+member: Member | None = None  # This worker's side of an elastic job, from its first `init` on.
+silent_rank: int | None = None  # That of a worker whose silence has ended the last job.
 
 
 def current() -> World:
@@ -249,7 +250,7 @@ def init(
 
 def _connect(kept: list[int], num_sets: int) -> World | None:
     """Connects to the other workers. Returns None on one that `kept`, unless empty, leaves out."""
-    job = member.rendezvous() if member else find_cluster().rendezvous()
+    job = _rendezvous()
     gpus = _settle_gpu(job)
     device = f"GPU:{gpu_visibility.ordinal_of(*gpus)}" if gpus else "CPU:0"
     [communicator] = job.connect([device], transport=settings.transport())
@@ -263,6 +264,23 @@ def _connect(kept: list[int], num_sets: int) -> World | None:
         require_agreement(everyone, [kept, num_sets], what)
         [part] = splitting.split_off(everyone, kept)
     return World(global_process_set._open(part), [job._hosts[r] for r in kept]) if part else None
+
+
+def _rendezvous() -> native.Job:
+    """Meets the other workers. In an elastic job, those are whoever is there by now."""
+    global member, silent_rank
+    if member is None:
+        if not (member := member_of(cluster := find_cluster())):
+            return cluster.rendezvous()
+        if job := member.found():
+            member.note_state()
+            return job
+    if not member.is_newcomer:
+        silent, silent_rank = silent_rank, None
+        return member.regroup(True, settings.startup_timeout(), silent)
+    while not (job := member.enter(member.await_offer(member.ask_job))):
+        pass
+    return job
 
 
 def _settle_gpu(job: native.Job) -> gpu_visibility.Gpus:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import tensorflow as tf
 
+from collective_strategy.cluster import settings
 from collective_strategy.errors import fault_of
 from collective_strategy.horovod import _queries, _world
 from collective_strategy.horovod._optimizers import stepper_of
@@ -108,7 +109,7 @@ class State:
         Raises:
             HostsUpdatedInterrupt: On every rank, if they have.
         """
-        if _world.member and self._bcast_object(_world.member.is_outdated()):
+        if _world.member and self._bcast_object(_world.member.has_newcomers):
             raise HostsUpdatedInterrupt
 
     def save(self) -> None:
@@ -287,7 +288,7 @@ def run(func: Callable[..., _Result]) -> Callable[..., _Result]:
 
     @functools.wraps(func)
     def train(state: State, *args: object, **kwargs: object) -> _Result:
-        if _world.member is None:  # The job is not elastic, so nothing regroups the workers.
+        if not settings.min_workers():  # The job is not elastic, so nothing regroups the workers.
             state.sync()
             return func(state, *args, **kwargs)
         while True:
@@ -296,17 +297,17 @@ def run(func: Callable[..., _Result]) -> Callable[..., _Result]:
                     _world.init()
                     state.on_reset()
                 state.sync()
-                _world.member.note_synced()
+                if _world.member:
+                    _world.member.note_state()
                 return func(state, *args, **kwargs)
             except HostsUpdatedInterrupt:
                 pass
             except (tf.errors.UnknownError, HorovodInternalError) as error:
                 fault = fault_of(error) or _world.find_fault()  # tf.py_function drops the fields.
-                if not (fault or isinstance(error, HorovodInternalError)):
+                if not (_world.member and (fault or isinstance(error, HorovodInternalError))):
                     raise
                 logging.getLogger("collective_strategy").warning("Regrouping: %s", error)
-                if fault and fault.cause == "silent" and fault.worker is not None:
-                    _world.member.note_silent(fault.worker)
+                _world.silent_rank = fault.worker if fault and fault.cause == "silent" else None
                 state.restore()
             _world.shutdown()
 

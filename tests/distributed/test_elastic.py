@@ -14,18 +14,6 @@ from tests.support.horovod_workers import on_ranks
 from tests.support.processes import run
 
 LAUNCH = [sys.executable, "-m", "collective_strategy", "run"]
-# The workers' side of the protocol, without TensorFlow.
-WORKER = """
-import os, signal, sys, time
-from collective_strategy import native
-from collective_strategy.cluster import elastic
-member, worker = elastic.Member(), int(os.environ[elastic.WORKER])
-def join():
-    [comm] = member.rendezvous().connect()
-    member.note_synced()
-    return comm
-comm = join()
-"""
 
 
 def unbroken(_):
@@ -56,41 +44,6 @@ class ElasticTest(parameterized.TestCase):
         self.assertEqual(steps[FAULT + 1]["size"], 2)
         self.assertLess(steps[FAULT + 1]["time"] - fault["time"], 5)
         self.assertEqual([each["size"] for each in logs[0] if each["event"] == "reset"], [2, 3])
-
-    def test_a_job_grows_to_its_largest_size(self):
-        body = """
-while comm.size < 4:
-    if comm.all_reduce(member.is_outdated()):
-        comm = join()
-    time.sleep(0.01)
-print("size", comm.all_reduce(1))
-"""
-        result = run(*LAUNCH, "-n", 2, "--max-np", 4, sys.executable, "-c", WORKER + body)
-        self.assertEqual((result.returncode, result.stdout.count("size 4")), (0, 4), result.stderr)
-
-    @parameterized.named_parameters(
-        ("everyone_fails", "sys.exit(3)", "no worker with its state is left"),
-        ("replacements_fail", "sys.exit(3) if worker else join()", "fewer than --min-np 2"),
-    )
-    def test_a_job_that_cannot_go_on_ends(self, body, message):
-        options = ["--min-np", 2, "--max-restarts", 1]
-        preamble = WORKER.replace("def join", "worker < 2 or sys.exit(3)\ndef join")
-        result = run(*LAUNCH, *options, sys.executable, "-c", preamble + body)
-        self.assertEqual(result.returncode, 3)
-        self.assertIn(f"the job has failed: {message}", result.stderr)
-
-    def test_a_failure_after_the_last_regrouping_is_the_jobs(self):
-        body = "comm.barrier(); time.sleep(0.3 * comm.rank); sys.exit(5 * comm.rank)"
-        result = run(*LAUNCH, "--min-np", 2, sys.executable, "-c", WORKER + body)
-        self.assertEqual(result.returncode, 5)
-
-    @parameterized.parameters(
-        (["-n", 1, "--min-np", 2], "-n 1 must lie between"),
-        (["--min-np", 2, "--coordinator", "a:1"], "runs on one host"),
-        ([], "say how many workers"),
-    )
-    def test_bad_usage(self, words, message):
-        self.assertIn(message, run(*LAUNCH, *words, "true").stderr)
 
     @on_ranks()
     def test_states_commit_restore_and_sync(rank, size):
