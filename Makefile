@@ -43,6 +43,7 @@ gpu-test:
 
 soak: $(BUILT)
 	python -m tests.support.soak
+	python -m tests.support.chaos
 
 lint: $(TOOLS)
 	ruff check .

@@ -1,10 +1,11 @@
 """CollectiveStrategy, the package's entry point."""
 
 import contextlib
+import functools
 import numbers
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import keras
@@ -14,13 +15,16 @@ from collective_strategy import embedding, startup
 from collective_strategy.cluster import find_cluster, settings
 from collective_strategy.compat import _tf, patching
 from collective_strategy.compat.patches import Occasion
-from collective_strategy.cross_device.values import Nested
+from collective_strategy.cross_device.values import Nest, Nested
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.devices import gpu_visibility
 from collective_strategy.devices.names import Device, check_devices
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.chief_first import chief_first
 from collective_strategy.distribute.extended import CollectiveExtended
+from collective_strategy.elastic import broadcasts
+from collective_strategy.elastic.journal import journal_of
+from collective_strategy.elastic.loops import Loop
 from collective_strategy.errors import blame, disagreement
 from collective_strategy.gradients.codec import GradientCodec
 from collective_strategy.keras import learning_rate
@@ -29,6 +33,7 @@ from collective_strategy.keras.fit import calls, derived_state
 
 _Object = TypeVar("_Object")
 _Rate = TypeVar("_Rate", float, keras.optimizers.schedules.LearningRateSchedule)
+_MOST_LOOPS_KEPT = 8  # Each holds its traces, and a program may make a new step for each epoch.
 
 gpu_visibility.narrow_to_expected_share()  # For a program that runs an op before its strategy.
 
@@ -97,18 +102,50 @@ class CollectiveStrategy(GroupStrategy):
             tf.train.ClusterSpec(dict(cluster.jobs)), "", cluster.task_type, cluster.task_id
         )
         super().__init__(CollectiveExtended(self, group, codec, cluster_resolver, shard_optimizer))
-        if group.size > 1:
+        self._journal = journal_of(group)
+        self._loops: dict[Callable[[Nest], Nest], Loop] = {}
+        if self.extended.has_replicas:
             calls.strategies.add(self)
+
+    # Until a replacement has entered its elastic job, the program sees the job as the others did.
+
+    @property
+    def rank(self) -> int:
+        """This worker's number in the job, from 0."""
+        size = self._journal and self._journal.apparent_size
+        return max(size.workers - 1, 1) if size else self.group.worker
+
+    @property
+    def num_workers(self) -> int:
+        """The number of processes in the job."""
+        size = self._journal and self._journal.apparent_size
+        return size.workers if size else self.group.num_workers
+
+    @property
+    def num_replicas_in_sync(self) -> int:
+        """The number of replicas in the job."""
+        journal, extended = self._journal, self.extended
+        if journal and (size := journal.apparent_size) and journal.is_at_top:
+            is_in_replica = tf.distribute.has_strategy() and tf.distribute.get_replica_context()
+            if not (is_in_replica or extended.is_alone):
+                return size.replicas
+        return extended._num_replicas_in_sync
+
+    def _with_all_workers(self, name: str, call: Callable[[], _Object]) -> _Object:
+        """Makes a call that an elastic job repeats after a loss, and recounts to newcomers."""
+        if not (journal := self._journal) or self.extended.is_alone:
+            return call()
+        return journal.record(name, lambda: journal.regrouper.attempt(call))
 
     @property
     def local_rank(self) -> int:
         """This worker's number among those on its host."""
-        return self._local_rank
+        return self._journal.regrouper.local_rank if self._journal else self._local_rank
 
     @property
     def is_chief(self) -> bool:
         """Whether this is the worker that should write files and logs."""
-        return self.rank == 0 and not self._is_evaluator
+        return self.rank == 0 and not (self._is_evaluator or self.extended.is_newcomer)
 
     def scope(self) -> contextlib.AbstractContextManager[object]:
         """Returns a context in which variables, and so models, are made on every replica."""
@@ -149,7 +186,10 @@ class CollectiveStrategy(GroupStrategy):
         """
         valid = seed is None or (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32)
         own = valid, repr(seed if seed is None or not valid else int(seed)), secrets.randbits(31)
-        everyone = from_each_worker(self.extended.visible_group, own, "the seed")
+        group = self.extended.visible_group
+        everyone = self._with_all_workers(
+            "`set_seed`", lambda: from_each_worker(group, own, "the seed")
+        )
         (_, first, drawn), *_ = everyone
         for rank, (valid, given, _) in enumerate(everyone):
             if not valid:
@@ -170,7 +210,7 @@ class CollectiveStrategy(GroupStrategy):
             RuntimeError: Inside a `tf.function` or `run`.
             tf.errors.OpError: If a worker is lost, or makes another call.
         """
-        self.group.barrier()
+        self._with_all_workers("`barrier`", self.group.barrier)
 
     def broadcast_object(self, value: _Object, root: int = 0) -> _Object:
         """Gives every worker the Python object of one of them. All workers must call it.
@@ -186,7 +226,10 @@ class CollectiveStrategy(GroupStrategy):
             TypeError: On every worker, if the root's object cannot be pickled.
             ValueError: If there is no such root.
         """
-        return self.group.broadcast_object(value, root)
+        if not (journal := self._journal):
+            return self.group.broadcast_object(value, root)
+        call = functools.partial(broadcasts.broadcast_object, journal.regrouper, value, root)
+        return journal.record("`broadcast_object`", call)
 
     def gather_objects(self, value: _Object) -> list[_Object]:
         """Gives every worker the Python objects of all of them. All workers must call it.
@@ -200,7 +243,7 @@ class CollectiveStrategy(GroupStrategy):
         Raises:
             TypeError: On every worker, if an object cannot be pickled.
         """
-        return self.group.gather_objects(value)
+        return self._with_all_workers("`gather_objects`", lambda: self.group.gather_objects(value))
 
     def chief_first(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context whose block the chief runs to its end before the other workers begin.
@@ -212,7 +255,37 @@ class CollectiveStrategy(GroupStrategy):
         Raises:
             Exception: What the block raises on one worker is raised on all, with that one's rank.
         """
-        return chief_first(self.group, derived_state.refresh)
+        block = chief_first(self.group, derived_state.refresh)
+        return self._journal.in_order("`chief_first`", block) if self._journal else block
+
+    def run_steps(
+        self,
+        step: Callable[[Nest], Nest],
+        dataset: tf.data.Dataset | tf.distribute.DistributedDataset,
+    ) -> Iterator[tuple[int, Nest]]:
+        """Runs a step of your own on each batch of a dataset, as `fit` runs a model's.
+
+        The result is that of one device. In an elastic job the loop outlives its workers, and new
+        ones enter it between two steps. All workers must run it alike.
+
+        Args:
+            step: Takes a global batch. Write it as for one device; it is traced, and its graph is
+                divided among the replicas. Give the same function each time, to keep the trace.
+            dataset: Of global batches. It may be distributed already.
+
+        Returns:
+            An iterator over each step's number, from 0, and what the step has returned.
+
+        Raises:
+            TypeError: If `step` is not a function, or `dataset` is not a dataset.
+        """
+        if not callable(step):
+            raise TypeError(f"`step` must be a function of a batch, not {step!r}.")
+        if not isinstance(dataset, tf.distribute.DistributedDataset):
+            dataset = self.experimental_distribute_dataset(dataset)
+        loop = self._loops.pop(step, None) or Loop(self, step)
+        self._loops = {**dict([*self._loops.items()][-_MOST_LOOPS_KEPT:]), step: loop}
+        return loop.run(dataset)
 
     def close(self) -> None:
         """Leaves the job, and gives back the strategy's threads, connections and shared memory.
@@ -221,6 +294,8 @@ class CollectiveStrategy(GroupStrategy):
         the other workers too. A second `close` does nothing.
         """
         calls.strategies.discard(self)
+        if self._journal:
+            self._journal.regrouper.member.leave()
         self.group.close()
 
     def scale_learning_rate(self, rate: _Rate) -> _Rate:

@@ -30,7 +30,7 @@ def form_group(
     """
     _exempt_from_autograph()
     patching.install(Occasion.GROUP)
-    could_drift = communicators[0].size > 1 or settings.is_resizable
+    could_drift = communicators[0].size > 1 or settings.may_grow
     orders_scatters = could_drift and environment.orders_scatters()
     if orders_scatters:
         scatters.order_segment_reductions()

@@ -45,6 +45,8 @@ class GroupSettings:
         local_replicas: How many replicas this worker has.
         options: The size of a pack and the timeout, for calls that give none.
         is_resizable: Whether traced functions must stay valid if it is reopened with another size.
+        is_elastic: Whether it may be reopened with another size, after which traced functions,
+            which hold the old one, must fail.
         error_types: The exceptions to raise for some causes, in place of the usual ones.
     """
 
@@ -52,6 +54,11 @@ class GroupSettings:
     options: _tf.Options = dataclasses.field(default_factory=_tf.Options)
     is_resizable: bool = False
     error_types: ErrorTypes = dataclasses.field(default_factory=dict)
+    is_elastic: bool = False
+
+    @property
+    def may_grow(self) -> bool:
+        return self.is_resizable or self.is_elastic
 
 
 class CollectiveReplicaLauncher:
@@ -83,8 +90,12 @@ class CollectiveReplicaLauncher:
         settings: GroupSettings,
     ) -> None:
         self.settings, self._find_device = settings, find_device
-        self._queue = native._Queue(communicator)
+        self._start_queue(communicator)
+
+    def _start_queue(self, communicator: native.Communicator) -> None:
+        self._queue, settings = native._Queue(communicator), self.settings
         key = self.queue_key = self._queue.key
+        vars(self).pop("_builder", None)
         self._take_place_in(communicator)
         _launchers[key] = self
         if settings.error_types:
@@ -104,7 +115,7 @@ class CollectiveReplicaLauncher:
 
     def over(self, communicator: native.Communicator) -> "CollectiveReplicaLauncher":
         """Returns the same replica's launcher in another group."""
-        settings = dataclasses.replace(self.settings, is_resizable=False)
+        settings = dataclasses.replace(self.settings, is_resizable=False, is_elastic=False)
         return CollectiveReplicaLauncher(communicator, self._find_device, settings)
 
     @property
@@ -371,11 +382,13 @@ class CollectiveReplicaLauncher:
 
     def reopen(self, communicator: native.Communicator) -> None:
         """Sends all later calls through `communicator`, also those of existing traces."""
+        if self.settings.is_elastic:
+            return self._start_queue(communicator)
         self._queue.reopen(communicator)
-        self._take_place_in(communicator)
+        return self._take_place_in(communicator)
 
     def _has_nothing_to_send(self, tensor: tf.Tensor) -> bool:
-        is_alone = self.size == 1 and not self.settings.is_resizable
+        is_alone = self.size == 1 and not self.settings.may_grow
         return is_alone and (tensor.dtype.is_floating or tensor.dtype.is_integer)
 
     def _launch(self, op: Op, label: str, timeout: float, **arguments: object) -> Outputs:

@@ -1,5 +1,6 @@
 """Finds variables whose copies differ between the replicas, and gives them rank 0's values."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Sequence
@@ -10,7 +11,9 @@ from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.local_replicas import on_each_replica
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.regrouping import attempt
 from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.distribute.handover import Variables
 from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
 from collective_strategy.errors import disagreement
 from collective_strategy.logs import warn_once
@@ -40,6 +43,14 @@ def reconcile(
     # On a single worker, only a thread that is `alone` can make the copies differ.
     if group.num_workers == 1 and not quietly:
         return []
+    compare = functools.partial(_compare, group, variables, is_new, quietly)
+    return [variables[index] for index in attempt(group, compare, Variables(variables))]
+
+
+def _compare(
+    group: Group, variables: Sequence[tf.Variable], is_new: list[bool], quietly: bool
+) -> list[int]:
+    """Does the work of `reconcile`, and returns the indices of the variables that differed."""
     kinds = [f"{each.dtype.name} {each.shape}" for each in variables]
     own = [kinds, [_fingerprint(variables, index) for index in range(len(group.devices))]]
     everyone = from_each_worker(group, own, _LABEL)
@@ -54,7 +65,7 @@ def reconcile(
         first = details[0][0][index][0]
         ranks = [rank for rank, (theirs, _) in enumerate(details) if set(theirs[index]) != {first}]
         if ranks:
-            differing.append(variable)
+            differing.append(index)
             _take_first_replicas_value(group, variable)
             is_seed = variable.dtype.is_integer and "seed" in variable.name
             if not (is_seed or any(new[index] for _, new in details)):

@@ -14,11 +14,13 @@ from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.forming import first_replica_alone
 from collective_strategy.cross_device.ops import CollectiveCrossDeviceOps, Delivered, Destinations
+from collective_strategy.cross_device.regrouping import regrouper_of
 from collective_strategy.cross_device.values import Nested, TensorLike, Value
 from collective_strategy.distribute import input as distributed_input
 from collective_strategy.distribute import replica, variables
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
+from collective_strategy.distribute.sync_on_read import restore_lost_parts
 from collective_strategy.gradients.codec import GradientCodec
 
 _Function: TypeAlias = Callable[..., object]
@@ -38,6 +40,8 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     Attributes:
         group: All replicas of the job, also while a thread is `alone`.
+        regrouper: None unless the job is elastic.
+        has_replicas: Whether there are several, or may come to be.
         gradient_codec: Encodes and decodes the gradients that optimizers are given.
         shards_optimizer: Whether each replica keeps and updates a part of an optimizer's state.
         write_count: Rises with each write to a mirrored variable.
@@ -59,14 +63,30 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
     ) -> None:
         super().__init__(strategy)
         self.group, self.gradient_codec, self.write_count = group, gradient_codec, 0
-        self.shards_optimizer = shards_optimizer and group.launchers[0].size > 1
-        self._lone_group = first_replica_alone(group)
+        self.regrouper = regrouper_of(group)
+        self.has_replicas = bool(self.regrouper) or group.launchers[0].size > 1
+        self.shards_optimizer = shards_optimizer and self.has_replicas
         self._thread = _ThreadState()
         self._cluster_resolver = cluster_resolver
-        self._rank = self._task_id = group.worker  # tf_keras names scratch files by the latter.
+        self._take_place()
+        if self.regrouper:
+            self.regrouper.after_reopening.append(self._take_place)
+
+    def _take_place(self) -> None:
+        """Sets what depends on the group's ranks."""
+        self._lone_group = first_replica_alone(self.group)
+        self._rank = self._task_id = (
+            self.group.worker
+        )  # tf_keras names scratch files by the latter.
         self._replicated: weakref.WeakKeyDictionary[_Polymorphic, _Function] = (
             weakref.WeakKeyDictionary()
         )
+        restore_lost_parts(self.group)
+
+    @property
+    def is_newcomer(self) -> bool:
+        """Whether this worker has been started for an elastic job, and has not entered it yet."""
+        return bool(self.regrouper and self.regrouper.member.is_newcomer)
 
     # Replicas
 
@@ -133,11 +153,11 @@ class CollectiveExtended(_tf.distribute_lib.StrategyExtendedV1):
 
     @property
     def should_checkpoint(self) -> bool:
-        return self._rank == 0
+        return self._rank == 0 and not self.is_newcomer
 
     @property
     def should_save_summary(self) -> bool:
-        return self._rank == 0
+        return self._rank == 0 and not self.is_newcomer
 
     def _in_multi_worker_mode(self) -> bool:
         return self.visible_group.num_workers > 1

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from collective_strategy.compat import _tf
 from collective_strategy.context_variables import setting
+from collective_strategy.cross_device.regrouping import warn_of_stale_read
 from collective_strategy.cross_device.values import TensorLike, Value
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.gradients.shard import Sharded
@@ -103,6 +104,10 @@ class MirroredVariable(LikePlainVariable, _tf.values.MirroredVariable):
     def _gather_saveables_for_checkpoint(self) -> dict[str, object]:
         self.note_write()  # A restore assigns to the copies directly.
         return super()._gather_saveables_for_checkpoint()
+
+    def numpy(self) -> np.ndarray:
+        warn_of_stale_read(self.distribute_strategy.group)
+        return _tf.values.MirroredVariable.numpy(self)
 
     def sparse_read(self, indices: TensorLike, name: str | None = None) -> tf.Tensor:
         return self._get_on_device_or_primary().sparse_read(indices, name)

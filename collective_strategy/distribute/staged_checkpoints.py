@@ -16,6 +16,7 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.regrouping import must_not_save
 from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.distribute.sync_on_read import writes_checkpoint
 from collective_strategy.logs import warn_once
@@ -38,6 +39,8 @@ def save(
     is_remote = io_device.job not in (None, "localhost") or _tf.context.context().get_server_def()
     if is_remote or not writes_checkpoint.get():
         return original(saver, file_prefix, options)
+    if tf.executing_eagerly() and must_not_save():
+        return None
     if not tf.executing_eagerly():
         with tf.device(HOST):
             staged = tf.numpy_function(_stage, [file_prefix], tf.string)

@@ -2,6 +2,7 @@
 
 import contextvars
 import warnings
+import weakref
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -9,6 +10,8 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
+from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.regrouping import attempt, warn_of_stale_read
 from collective_strategy.cross_device.values import TensorLike, Value
 from collective_strategy.cross_device.workers import from_first_worker
 from collective_strategy.distribute.mirrored import SCATTERS, LikePlainVariable, allow_while_alone
@@ -21,6 +24,7 @@ read_is_shared: contextvars.ContextVar[Callable[[str], bool] | None] = contextva
     "read_is_shared", default=None
 )
 writes_checkpoint = contextvars.ContextVar("writes_checkpoint", default=False)
+_with_spares: "weakref.WeakValueDictionary[int, SyncOnReadVariable]" = weakref.WeakValueDictionary()
 
 
 def note_checkpoint(original: Original, *args: object, **kwargs: object) -> object:
@@ -34,6 +38,21 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
 
     _is_as_created = True
     is_kept_on_first = False  # Rank 0's copy has the whole value, as a partitioned step leaves it.
+    # In an elastic job, where every worker keeps a sum's whole value in case rank 0 is lost.
+    spare: tf.Variable | None = None
+
+    def keep_spare(self) -> None:
+        """Gives a new variable its `spare`, if it needs one."""
+        if self.distribute_strategy.extended.regrouper and self.aggregation == _Aggregation.SUM:
+            with tf.init_scope(), tf.device(self._primary.device):
+                zeros = tf.zeros(self.shape, self.dtype)
+                self.spare = _tf.ResourceVariable(zeros, False, name="spare")
+            _with_spares[id(self)] = self
+
+    def take_whole(self, value: TensorLike) -> None:
+        """Makes a read return `value`, in any context. All workers must be given the same."""
+        with self.distribute_strategy.extended.alone(False):
+            self._assign_whole(value)
 
     def count_initial_value_once(self) -> None:
         """Makes a new variable read as its initial value, as it would on one device.
@@ -41,8 +60,7 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
         Each copy starts with the whole initial value, so their sum would count it several times.
         """
         if self._is_as_created:
-            with self.distribute_strategy.extended.alone(False):
-                self._assign_whole(self._primary.read_value())
+            self.take_whole(self._primary.read_value())
 
     def keep_only_first_copy(self) -> None:
         """Sets the copies so that a read gives the value that is in each worker's first copy.
@@ -53,6 +71,8 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
         is_sum = self.aggregation == _Aggregation.SUM
         first = self.distribute_strategy.group.launchers[0].rank
         value = self._primary.read_value()
+        if self.spare is not None:
+            self.spare.assign(value)
         for rank, copy in enumerate(self.values, first):
             copy.assign(tf.zeros_like(value) if is_sum and rank else value)
 
@@ -74,12 +94,16 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
             return self._primary.read_value()
         if group.has_ended and writes_checkpoint.get():
             return self._read_after_fault()
+        warn_of_stale_read(group)
         is_shared = read_is_shared.get() if tf.executing_eagerly() else None
         if is_shared and not is_shared(self.name):
             return self._read_without_others(group.worker)
+        return attempt(group, self._combine) if tf.executing_eagerly() else self._combine()
+
+    def _combine(self) -> tf.Tensor:
         if self.aggregation != _Aggregation.ONLY_FIRST_REPLICA:
             return super()._get_cross_replica()
-        return from_first_worker(group, self._primary.read_value())[0]
+        return from_first_worker(self.distribute_strategy.group, self._primary.read_value())[0]
 
     def assign(
         self,
@@ -113,6 +137,8 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
                 elif self.aggregation == _Aggregation.SUM:
                     own = _share(value, replica, count)
                 updates.append(copy.assign(own))
+        if self.spare is not None:
+            updates.append(self.spare.assign(value))
         return tf.group(updates)
 
     def _read_without_others(self, rank: int) -> tf.Tensor:
@@ -142,6 +168,13 @@ class SyncOnReadVariable(LikePlainVariable, _tf.values.SyncOnReadVariable):
 
 for _name in (*SCATTERS, "sparse_read", "gather_nd"):
     allow_while_alone(SyncOnReadVariable, _name)
+
+
+def restore_lost_parts(group: Group) -> None:
+    """Gives the group's new rank 0 the sums that were kept on the old one."""
+    for each in list(_with_spares.values()):
+        if each.is_kept_on_first and each.distribute_strategy.group is group:
+            each.take_whole(each.spare)
 
 
 def _share(total: tf.Tensor, replica: int, count: int) -> tf.Tensor:

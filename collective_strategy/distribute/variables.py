@@ -11,6 +11,7 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import ordering
+from collective_strategy.cross_device.regrouping import attempt
 from collective_strategy.cross_device.workers import from_first_worker
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.mirrored import (
@@ -96,7 +97,10 @@ def _combine_copies(
     )
     for copy in variable.values:  # TensorFlow does so only for those made outside a tf.function.
         copy.handle._distributed_container = weakref.ref(variable)
-    variable.awaits_first_workers_value = strategy.extended.is_alone
+    extended = strategy.extended
+    variable.awaits_first_workers_value = extended.is_alone or extended.is_newcomer
+    if isinstance(variable, SyncOnReadVariable):
+        variable.keep_spare()
     _drop_from_global_graph(variable)
     if (made := _made_apart.get()) is not None:
         made.append(variable)
@@ -148,8 +152,9 @@ def _initial_values(strategy: GroupStrategy, kwargs: dict[str, object]) -> list[
         # A v1 graph would otherwise tie all these ops to the first copy's device.
         graph = tf.compat.v1.get_default_graph()
         with graph._attr_scope(dict.fromkeys({"_class"} & set(graph._attr_scope_map))):
+            send = functools.partial(from_first_worker, strategy.group, tensor, "a new variable")
             try:
-                return from_first_worker(strategy.group, tensor, "a new variable")
+                return attempt(strategy.group, send) if tf.executing_eagerly() else send()
             except tf.errors.InvalidArgumentError as error:
                 raise as_model_mismatch(error) from None
 

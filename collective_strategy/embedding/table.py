@@ -51,6 +51,15 @@ class ShardedTable(ShardedVariable):
         self.regularizer_in_loss: Callable[[tf.Tensor], tf.Tensor] | None = None
         self._merging_lookups: set[bool] = set()
 
+    def cut_anew(self) -> None:
+        launchers, shards = self.distribute_strategy.group.launchers, []
+        self.layout = dataclasses.replace(self.layout, num_replicas=launchers[0].size)
+        for launcher in launchers:
+            with tf.device(launcher.device):
+                blank = tf.zeros(self.layout.shard_shape(launcher.rank), self.layout.dtype)
+                shards.append(_tf.ResourceVariable(blank, self.trainable, name=self.layout.name))
+        self._replace_shards(shards)
+
     @property
     def constraint(self) -> Callable[["ShardedTable"], tf.Tensor] | None:
         return self.row_constraint
@@ -128,7 +137,7 @@ class ShardedTable(ShardedVariable):
         )[0]
 
     def fetch_blocks(self, wanted: Sequence[Sequence[int]]) -> tf.Tensor:
-        own = range(*wanted[self.distribute_strategy.rank])
+        own = range(*wanted[self.distribute_strategy.group.worker])
         return self.fetch_for_worker(routing.ids_of(own), distinct=False)
 
     def numpy(self) -> Any:

@@ -29,7 +29,7 @@ from collective_strategy.gradients.compression import Compression
 from collective_strategy.gradients.reduce import Gradient
 from collective_strategy.gradients.unsent import Terms, UnsentSums, are_all_finite, send_when_due
 from collective_strategy.keras.context import is_usual, tf_variable
-from collective_strategy.logs import ParityWarning
+from collective_strategy.logs import ParityWarning, warn_once
 from collective_strategy.sharding import serving
 from collective_strategy.sharding.slot import ShardedSlot
 
@@ -81,6 +81,12 @@ class Accumulation:
         """
         inner = _accumulating(optimizer)
         if not inner.gradient_accumulation_steps:
+            return None
+        if strategy.extended.regrouper:
+            warn_once(
+                "An elastic job sends accumulated gradients at every step, because those that a "
+                "worker kept would be lost with it."
+            )
             return None
         if inner not in _by_optimizer:
             given = [id(tf_variable(each)) for each in variables]

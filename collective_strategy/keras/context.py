@@ -1,5 +1,7 @@
 """Tells a patch whether it is under our strategy, and what Keras's objects hold."""
 
+from typing import cast
+
 import keras
 import tensorflow as tf
 
@@ -21,15 +23,15 @@ def is_collective(strategy: tf.distribute.Strategy | None) -> bool:
 
     With one replica, Keras is right as it is.
     """
-    return isinstance(strategy, GroupStrategy) and strategy.num_replicas_in_sync > 1
+    return has_replicas(strategy) and not cast(GroupStrategy, strategy).extended.is_alone
 
 
 def has_replicas(strategy: tf.distribute.Strategy | None) -> bool:
-    """Returns whether the strategy is ours and has several replicas.
+    """Returns whether the strategy is ours and has several replicas, or may come to.
 
     Unlike `is_collective`, it stays true while this thread runs a call without the other workers.
     """
-    return isinstance(strategy, GroupStrategy) and strategy.group.launchers[0].size > 1
+    return isinstance(strategy, GroupStrategy) and strategy.extended.has_replicas
 
 
 def any_strategy_of(model: keras.Model | None) -> GroupStrategy | None:

@@ -107,6 +107,11 @@ def gradient_layouts(
     return found
 
 
+def forget_layouts() -> None:
+    """Has the weights shared out anew, as the number of replicas has changed."""
+    _layouts.clear()
+
+
 def _deal(context: CollectiveReplicaContext, optimizer: keras.Optimizer) -> dict[int, Sharded]:
     """Shares out an optimizer's weights, and moves the slots of any that go to one owner."""
     strategy, replicas = context.strategy, context.strategy.group.launchers[0].size

@@ -5,7 +5,8 @@ Workers may differ in what they print, summarize or assert, and in their random 
 
 import hashlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -32,28 +33,45 @@ class StepsDifferError(ValueError):
     """The workers would not train the same model."""
 
 
+class Draws(NamedTuple):
+    """What decides a step's random numbers, besides its variables."""
+
+    generators: list[list[int]]  # The arguments of each `KernelGenerator`.
+    constants: list[str]  # Those from which stateless draws take their seeds, serialized.
+
+
 class Agreement:
     """Compares this worker's program with the others', and settles their differences.
 
     It changes the program: it drops dead nodes, marks private ones, sets the seeds, and puts the
     shared captures first.
 
+    Args:
+        earlier: Where the step's draws had got to, if it has run on other workers before.
+
     Attributes:
+        digest: Of what the workers have in common.
         captures: Those that all workers have, in the same order on each.
         can_split: False if the private nodes cannot be kept apart from the collectives.
     """
 
-    def __init__(self, program: Program, group: Group) -> None:
+    def __init__(
+        self,
+        program: Program,
+        group: Group,
+        earlier: Draws | None = None,
+        levels: Sequence[Collection[Effect]] = _LEVELS,
+    ) -> None:
         self._program, self._group = program, group
         effects.prune(program.body, effects.find_live(program.body, effects.ALL_LASTING))
         self._essential = effects.find_live(program.body, effects.CHANGES)
         self._seed_constants = _find_seed_constants(program.body, self._essential)
         self._numbers: dict[Value, int] = {}
         self.can_split = True
-        for level, lasting in enumerate(_LEVELS):
+        for level, lasting in enumerate(levels):
             shared = effects.find_live(program.body, lasting)
             lines = list(self._describe(shared))
-            digest = _digest("\n".join(text for _, text in lines).encode())
+            digest = self.digest = _digest("\n".join(text for _, text in lines).encode())
             if len(set(from_each_worker(group, digest, "the traced step"))) == 1:
                 if level:
                     self._keep_private_nodes_apart(shared)
@@ -62,7 +80,11 @@ class Agreement:
             raise self._first_difference(lines)
         self.captures = [value for value in self._numbers if value in program.captures]
         program.captures = {v: program.captures[v] for v in self.captures} | program.captures
-        self._share_seeds()
+        self._share_seeds(earlier)
+
+    def draws(self) -> Draws:
+        """Returns where the step's draws have got to."""
+        return Draws([each.arguments() for each in self._generators], self._constants)
 
     def _describe(self, shared: _Live) -> Iterator[tuple[Node | None, str]]:
         """Yields a line for each shared node, naming values by numbers that all workers share."""
@@ -161,23 +183,29 @@ class Agreement:
         is_constant = value in self._program.captures or (value.node and value.node.kind == "Const")
         return not is_constant and value.dtype != tf.resource
 
-    def _share_seeds(self) -> None:
+    def _share_seeds(self, earlier: Draws | None) -> None:
         """Gives all workers rank 0's seeds. Rank 0 draws one for each op that has none."""
         nodes = [each for each in self._program.body.walk() if not each.is_private]
         drawing = [each for each in nodes if each.kind in draws.STATELESS_FORMS]
         constants = [each for each in nodes if each in self._seed_constants]
         seeds = [[each.attributes[name].i for name in ("seed", "seed2")] for each in drawing]
-        own = [
-            [[*pair, True] if any(pair) else [secrets.randbits(63), 0, False] for pair in seeds],
+        own = earlier or Draws(
+            [[*x, True, 0] if any(x) else [secrets.randbits(63), 0, False, 0] for x in seeds],
             [each.attributes["value"].SerializeToString().hex() for each in constants],
-        ]
+        )
         seeds, values = from_each_worker(self._group, own, "the step's seeds")[0]
-        for node, arguments in zip(drawing, seeds, strict=True):
-            node.generator = draws.KernelGenerator(*arguments)
+        self._generators, self._constants = [draws.KernelGenerator(*x) for x in seeds], values
+        for node, generator in zip(drawing, self._generators, strict=True):
+            node.generator = generator
         for node, value in zip(constants, values, strict=True):
             node.attributes["value"] = type(node.attributes["value"]).FromString(
                 bytes.fromhex(value)
             )
+
+
+def digest_of_training(program: Program, alone: Group) -> str:
+    """Returns text that is equal on workers whose programs can agree, with no collective."""
+    return Agreement(program, alone, levels=[effects.CHANGES]).digest
 
 
 def _find_seed_constants(body: Block, essential: _Live) -> set[Node]:

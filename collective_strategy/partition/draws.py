@@ -28,18 +28,25 @@ _COUNTS_SET_ASIDE = 256  # For each number, by a call of a stateful kernel.
 class KernelGenerator:
     """Takes the place of the generator in an op's kernel. Each replica counts for itself."""
 
-    def __init__(self, seed: int, second_seed: int, is_seeded: bool) -> None:
-        self._seeds, self._is_seeded = (seed, second_seed), is_seeded
+    def __init__(self, seed: int, second_seed: int, is_seeded: int, drawn: int) -> None:
+        self._seeds, self._is_seeded, self._drawn_at_first = (seed, second_seed), is_seeded, drawn
         self._drawn_so_far: dict[int, tf.Variable] = {}  # By rank.
 
+    def arguments(self) -> list[int]:
+        """Returns those of a generator that would go on where this one is."""
+        counts = (int(each) for each in self._drawn_so_far.values())
+        return [*self._seeds, self._is_seeded, next(counts, self._drawn_at_first)]
+
     def restart(self) -> None:
+        self._drawn_at_first *= not self._is_seeded
         for variable in self._drawn_so_far.values() if self._is_seeded else ():
             variable.assign(0)
 
     def next_key_and_counter(self, rank: int, shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         if rank not in self._drawn_so_far:
             with tf.init_scope():
-                self._drawn_so_far[rank] = _tf.ResourceVariable(0, False, dtype=tf.int64)
+                first = self._drawn_at_first
+                self._drawn_so_far[rank] = _tf.ResourceVariable(first, False, dtype=tf.int64)
         handle = self._drawn_so_far[rank].handle
         before = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64)
         size = tf.reduce_prod(tf.cast(shape, tf.int64))

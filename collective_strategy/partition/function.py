@@ -10,6 +10,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.regrouping import generation_of
 from collective_strategy.cross_device.values import Nest
 from collective_strategy.devices.names import is_gpu
 from collective_strategy.distribute import drift
@@ -17,7 +18,9 @@ from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input.global_batch import GlobalBatch
 from collective_strategy.logs import warn_once
 from collective_strategy.partition import costs, effects, reading
-from collective_strategy.partition.agreement import Agreement
+from collective_strategy.partition.agreement import Agreement, Draws
+from collective_strategy.partition.commit import Undo, hold_back_writes
+from collective_strategy.partition.draws import KernelGenerator
 from collective_strategy.partition.emitter import Emitter
 from collective_strategy.partition.fusion import simplify_updates
 from collective_strategy.partition.layouts import WHOLE, CannotPartitionError, Fact, Split
@@ -28,7 +31,7 @@ from collective_strategy.partition.program import Node, Value
 from collective_strategy.partition.resources import Resources, slots_among
 from collective_strategy.partition.rows import Rows
 from collective_strategy.partition.schedule import Scheduler
-from collective_strategy.partition.tracing import as_one_device
+from collective_strategy.partition.tracer import Signature, Tracer
 
 _Concrete: TypeAlias = tf.types.experimental.ConcreteFunction
 _NOTABLE_BYTES = 256 << 10  # Below this, a gather takes about as long as an empty collective.
@@ -41,6 +44,7 @@ class PartitionedFunction:
 
     Attributes:
         variables: Those that the traces use, in the same order on all workers.
+        tracer: Has the traces for one device, from which the replicas' graphs are made.
         last_plan: The latest that was made, for tests and for looking into a slow step.
     """
 
@@ -49,16 +53,19 @@ class PartitionedFunction:
     ) -> None:
         self.variables: dict[int, tf.Variable] = {}
         self.last_plan: Plan | None = None
-        self._strategy, self._step = strategy, step
+        self._strategy, self.tracer = strategy, Tracer(strategy, step, is_compiled)
         self._target = Target(any(map(is_gpu, strategy.extended.worker_devices)), is_compiled)
-        self._functions: dict[str, tf.types.experimental.PolymorphicFunction] = {}
-        self._traces: dict[tf.Graph, _Trace] = {}
+        self._traces: dict[int, _Trace] = {}  # By their numbers in the tracer.
+        self._earlier_draws: dict[int, Draws] = {}
+        self._generation = generation_of(strategy.group)
         self._runs: dict[Hashable, _Run] = {}
         self._short_batches = 0
 
     def __call__(self, batch: GlobalBatch) -> Nest:
         """Runs the step on `batch`. All workers must call it, and each gets the whole result."""
         signature = batch.signature()
+        if self._generation != generation_of(self._strategy.group):
+            self.take_draws(self.draws())
         if signature not in self._runs:
             with _collector_paused():
                 trace = self._trace(batch)
@@ -80,33 +87,40 @@ class PartitionedFunction:
         for trace in self._traces.values():
             for generator in trace.generators:
                 generator.restart()
+        for earlier in self._earlier_draws.values():
+            for arguments in earlier.generators:
+                generator = KernelGenerator(*arguments)
+                generator.restart()
+                arguments[:] = generator.arguments()
+
+    def draws(self) -> dict[int, Draws]:
+        """Returns where the random draws of each trace have got to."""
+        return self._earlier_draws | {n: each.agreement.draws() for n, each in self._traces.items()}
+
+    def take_draws(self, draws: dict[int, Draws]) -> None:
+        """Drops the plans, which hold the group's ranks. The next ones go on from these draws."""
+        self._earlier_draws, self._generation = draws, generation_of(self._strategy.group)
+        self._traces, self._runs, self.variables = {}, {}, {}
 
     def _trace(self, batch: GlobalBatch) -> "_Trace":
-        if batch.outline not in self._functions:
-            strategy, step, restructure = self._strategy, self._step, batch.restructurer()
-
-            @tf.autograph.experimental.do_not_convert
-            def one_step(*leaves: tf.Tensor) -> Nest:
-                return as_one_device(strategy, lambda: step(restructure(leaves)))
-
-            self._functions[batch.outline] = tf.function(
-                one_step, reduce_retracing=True, jit_compile=self._target.is_compiled
-            )
-        function = self._functions[batch.outline].get_concrete_function(*batch.specs())
-        if function.graph not in self._traces:
-            trace = self._traces[function.graph] = _Trace(self._strategy, function, self._target)
+        number = self.tracer.number_for(Signature.of(batch))
+        if number not in self._traces:
+            function, earlier = self.tracer.traces[number], self._earlier_draws.get(number)
+            trace = self._traces[number] = _Trace(self._strategy, function, self._target, earlier)
             self.variables.update((id(each), each) for each in trace.variables)
-        return self._traces[function.graph]
+        return self._traces[number]
 
 
 class _Trace:
     """One trace of the step, and the graphs that have been made from it."""
 
-    def __init__(self, strategy: GroupStrategy, function: _Concrete, target: Target) -> None:
+    def __init__(
+        self, strategy: GroupStrategy, function: _Concrete, target: Target, earlier: Draws | None
+    ) -> None:
         self._strategy, self._function, self._target = strategy, function, target
         self._group = strategy.group
         program = self._program = reading.read(function, target.is_compiled)
-        agreement = Agreement(program, self._group)
+        agreement = self.agreement = Agreement(program, self._group, earlier)
         self.generators = [node.generator for node in program.body.walk() if node.generator]
         self._can_split = agreement.can_split
         self._resources = Resources(strategy, program, function.variables)
@@ -121,7 +135,7 @@ class _Trace:
         simplify_updates(program, slots if is_sharded else None, target.runs_own_kernels)
         effects.order(program.body)
         self._planner = Planner(program, target, slots)
-        self._graphs: dict[Hashable, _Concrete] = {}
+        self._graphs: dict[Hashable, tuple[_Concrete, Undo | None]] = {}
 
     def plan(self, batch: GlobalBatch) -> Plan:
         rows, shapes = sum(batch.counts), batch.component_shapes()
@@ -175,7 +189,7 @@ class _Trace:
             self._graphs[key] = self._emit(plan, specs, edges if is_static else None)
         with tf.device(HOST):
             first = [] if is_static else [tf.constant(edges)]
-        return _Run(self._graphs[key], first, any(is_split), self._finish)
+        return _Run(*self._graphs[key], first, any(is_split), self._finish)
 
     def _finish(self, results: list[tf.Tensor]) -> Nest:
         if self._may_drift:
@@ -184,8 +198,8 @@ class _Trace:
 
     def _emit(
         self, plan: Plan, specs: list[tf.TensorSpec], edges: Sequence[int] | None
-    ) -> _Concrete:
-        """Builds the function that runs `plan` on all local replicas.
+    ) -> tuple[_Concrete, Undo | None]:
+        """Builds the function that runs `plan` on all local replicas, and any undo that it needs.
 
         The function takes the edges unless they are given, each local replica's split arguments,
         and the whole ones.
@@ -219,9 +233,16 @@ class _Trace:
 
             self._resources.refresh_scratch_copies()
             self._strategy.run(with_own_arguments)
+            if self._strategy.extended.regrouper:
+                graph = tf.compat.v1.get_default_graph()
+                to_save[:] = hold_back_writes(graph, saves_all=bool(self._may_drift))
             return results
 
-        return tf.function(partitioned_step, autograph=False).get_concrete_function(*specs)
+        to_save: list[tf.Tensor] = []
+        function = tf.function(partitioned_step, autograph=False).get_concrete_function(*specs)
+        # With shards, all workers go back to a backup anyway.
+        regrouper = self._strategy.extended.regrouper
+        return function, Undo(to_save) if to_save and regrouper and not regrouper.shards else None
 
 
 @dataclasses.dataclass
@@ -229,6 +250,7 @@ class _Run:
     """Calls the graph that serves one shape of batch."""
 
     function: _Concrete
+    undo: Undo | None
     edges: list[tf.Tensor]  # Empty if the graph has them built in.
     is_split: bool
     finish: Callable[[list[tf.Tensor]], Nest]
@@ -236,8 +258,8 @@ class _Run:
     def __call__(self, batch: GlobalBatch) -> Nest:
         arguments = [*self.edges, *batch.arguments(self.is_split)]
         # Calling it in the usual way checks each argument's type, which takes longer than a layer.
-        results = self.function._call_flat(arguments, self.function.captured_inputs)
-        return self.finish(results)
+        with self.undo.on_failure() if self.undo else contextlib.nullcontext():
+            return self.finish(self.function._call_flat(arguments, self.function.captured_inputs))
 
 
 @contextlib.contextmanager

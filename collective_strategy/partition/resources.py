@@ -1,6 +1,6 @@
 """Gives each local replica its own copy of the variables that a step captured."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
@@ -27,14 +27,12 @@ class Resources:
         self, strategy: GroupStrategy, program: Program, plain: Sequence[tf.Variable]
     ) -> None:
         self._program, self._devices = program, strategy.extended.worker_devices
-        by_handle = {id(v.handle): v for v in plain if not isinstance(v, LikePlainVariable)}
-        self.variables: dict[Value, tf.Variable] = {}
-        for value, tensor in program.captures.items():
-            owner = _tf.distribute_utils.value_container(tensor)
-            if isinstance(owner, LikePlainVariable) and owner.distribute_strategy is strategy:
-                self.variables[value] = owner
-            elif id(tensor) in by_handle:
-                self.variables[value] = by_handle[id(tensor)]
+        by_handle = by_handles(plain)
+        self.variables: dict[Value, tf.Variable] = {
+            value: variable
+            for value, tensor in program.captures.items()
+            if (variable := variable_behind(strategy, tensor, by_handle)) is not None
+        }
         self._scratch_copies: dict[Value, list[tf.Variable]] = {}
         callers = (node for node in program.body.walk() if not node.blocks and node.functions)
         self.out_of_sight = {v for node in callers for v in node.inputs if v in self.variables}
@@ -91,6 +89,20 @@ class Resources:
         body.nodes = [*first, *body.nodes, *last]
 
 
+def by_handles(variables: Sequence[tf.Variable]) -> dict[int, tf.Variable]:
+    """Returns the variables from outside any scope, by the `id` of their handles."""
+    return {id(each.handle): each for each in variables if not isinstance(each, LikePlainVariable)}
+
+
+def variable_behind(
+    strategy: GroupStrategy, captured: tf.Tensor, plain: Mapping[int, tf.Variable]
+) -> tf.Variable | None:
+    """Returns the variable whose handle a trace has captured, if it is one."""
+    owner = _tf.distribute_utils.value_container(captured)
+    is_ours = isinstance(owner, LikePlainVariable) and owner.distribute_strategy is strategy
+    return owner if is_ours else plain.get(id(captured))
+
+
 def slots_among(program: Program) -> dict[Value, Sharded]:
     """Returns the layouts of the captured variables that are kept in shards, by their handles."""
     owners = {v: _tf.distribute_utils.value_container(t) for v, t in program.captures.items()}
@@ -116,10 +128,13 @@ def _read_part(variable: tf.Variable) -> Deferred:
     return Deferred("a metric's part", lambda _: ([WHOLE], [part]), trace, Effect.READ)
 
 
-def _leave_on_first(variable: tf.Variable) -> Deferred:
+def _leave_on_first(variable: SyncOnReadVariable) -> Deferred:
     dtype, shape = variable.dtype, variable.shape
 
     def trace(rows: Rows, handles: list[tf.Tensor], layouts: Sequence[Layout]) -> list[tf.Tensor]:
+        if variable.spare is not None and tf.distribute.get_replica_context().index == 0:
+            whole = tf.raw_ops.ReadVariableOp(resource=handles[0], dtype=dtype)
+            variable.spare.assign(whole, read_value=False)
         return _assign(rows, [*handles, tf.zeros(shape, dtype)], layouts) if rows.rank else []
 
     return Deferred("a metric's result", lambda _: ([WHOLE], []), trace, Effect.WRITE)

@@ -15,6 +15,7 @@ from collective_strategy.compat import _tf
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.library import raw_ops
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.regrouping import must_not_save
 from collective_strategy.cross_device.values import TensorLike
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.sharding import serving
@@ -66,6 +67,8 @@ def save(
     if not sharded:
         return original(saver, file_prefix, options)
     require_eager("Saving a sharded variable")
+    if must_not_save():
+        return None
     if any(each.dtype == tf.float16 for each in sharded.values()):
         raise NotImplementedError(
             "TensorFlow cannot read float16 back from a checkpoint that was written in slices. "

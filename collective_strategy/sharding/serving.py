@@ -65,7 +65,7 @@ def register(strategy: GroupStrategy, shared: object) -> int:
 
 def do_all(strategy: GroupStrategy, purpose: str, patience: float | None = None) -> bool:
     """Returns whether all workers have come here. Those that have not are left undisturbed."""
-    if strategy.num_workers == 1:
+    if strategy.group.num_workers == 1:
         return True
     if waiting := helpers.get():
         return waiting.do_all("sharded", purpose)
@@ -91,11 +91,11 @@ def company(
 def needs_all_workers(strategy: GroupStrategy, task: str) -> ValueError:
     """Returns the error for a worker that is without the others in work on an optimizer."""
     message = (
-        f"rank {strategy.rank} is {task}, but not all workers are. With shard_optimizer=True each "
-        "holds only its own part of the optimizer's state, so all workers must make this call. "
-        "One worker can still call `save_weights` or `export` alone."
+        f"rank {strategy.group.worker} is {task}, but not all workers are. With "
+        "shard_optimizer=True each holds only its own part of the optimizer's state, so all "
+        "workers must make this call. One worker can still call `save_weights` or `export` alone."
     )
-    return blame(ValueError(message), "mismatch", strategy.rank)
+    return blame(ValueError(message), "mismatch", strategy.group.worker)
 
 
 def workers_by_path(transfer: Transfer, path: str | os.PathLike[str]) -> list[list[int]]:
@@ -168,7 +168,9 @@ def reading(variable: "ShardedVariable") -> Iterator[Iterator[tuple[int, tf.Tens
     def blocks(readers: range) -> Iterator[tuple[int, tf.Tensor]]:
         for block in variable.blocks():
             bounds = block.start, block.stop
-            wanted = [bounds if rank in readers else (0, 0) for rank in range(strategy.num_workers)]
+            wanted = [
+                bounds if rank in readers else (0, 0) for rank in range(strategy.group.num_workers)
+            ]
             ask(variable.number, "fetch_blocks", wanted)
             yield block.start, variable.fetch_blocks(wanted)
             release_memory()
@@ -176,5 +178,5 @@ def reading(variable: "ShardedVariable") -> Iterator[Iterator[tuple[int, tf.Tens
     with company(strategy, f"reading sharded variable {variable.number}") as present:
         if present is Company.NONE:
             raise needs_all_workers(strategy, f"reading or saving {variable!r}")
-        own = range(strategy.rank, strategy.rank + 1)
-        yield blocks(range(strategy.num_workers) if present is Company.ALL else own)
+        own = range(strategy.group.worker, strategy.group.worker + 1)
+        yield blocks(range(strategy.group.num_workers) if present is Company.ALL else own)

@@ -48,16 +48,20 @@ class ShardedSlot(ShardedVariable):
         self, strategy: GroupStrategy, name: str, shape: Sequence[int], dtype: tf.DType, fill: float
     ) -> None:
         self.sharding = Sharded.evenly(shape, strategy.group.launchers[0].size)
-        self._path, self.times_set = name, 0
+        self._path, self.times_set, self._fill = name, 0, tf.constant(fill, dtype)
         self.before_it_is_set: Callable[[], None] = lambda: None
-
-        def start(launcher: CollectiveReplicaLauncher) -> tf.Tensor:
-            return tf.fill(self.sharding.shape_of(launcher.rank), tf.constant(fill, dtype))
-
-        super().__init__(strategy, _new_shards(strategy, start, name), name, shape)
+        super().__init__(strategy, _new_shards(strategy, self._blank_shard, name), name, shape)
         # What a trace refers to until it is planned. It never has a value.
         self._in_traces = _tf.UninitializedVariable(shape=shape, dtype=dtype, trainable=False)
         self._in_traces.handle._distributed_container = weakref.ref(self)
+
+    def _blank_shard(self, launcher: CollectiveReplicaLauncher) -> tf.Tensor:
+        return tf.fill(self.sharding.shape_of(launcher.rank), self._fill)
+
+    def cut_anew(self) -> None:
+        strategy = self.distribute_strategy
+        self.sharding = Sharded.evenly(self.sharding.shape, strategy.group.launchers[0].size)
+        self._replace_shards(_new_shards(strategy, self._blank_shard, self._path))
 
     def __repr__(self) -> str:
         return f"<ShardedSlot {self._path!r} shape={self.sharding.shape} dtype={self.dtype.name}>"
@@ -87,10 +91,8 @@ class ShardedSlot(ShardedVariable):
 
         values, first = on_each_replica(group, send, old), group.launchers[0].rank
         shards = _new_shards(self.distribute_strategy, lambda x: values[x.rank - first], self._path)
-        self.sharding, self._values = sharding, tuple(shards)
-        for each in old:  # A function that still refers to one must fail, not read old values.
-            with tf.device(each.device):
-                tf.raw_ops.DestroyResourceOp(resource=each.handle)
+        self.sharding = sharding
+        self._replace_shards(shards)
 
     # Where the caller is
 

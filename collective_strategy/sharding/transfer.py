@@ -39,7 +39,11 @@ class Transfer(Task):
 
     def __init__(self, strategy: GroupStrategy, description: str) -> None:
         super().__init__(strategy.group, description, _LABEL, _ADVICE)
-        self.strategy, self.rank, self.size = strategy, strategy.rank, strategy.num_workers
+        self.strategy, self.rank, self.size = (
+            strategy,
+            strategy.group.worker,
+            strategy.group.num_workers,
+        )
 
     def read_blocks(
         self, variable: "ShardedVariable", readers: Sequence[int]

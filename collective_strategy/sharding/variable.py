@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -66,6 +67,8 @@ class ShardedVariable(LikePlainVariable, _tf.values.DistributedVariable):
         super().__init__(strategy, shards, tf.VariableAggregation.NONE)
         self._whole_shape = tf.TensorShape(shape)
         self.number = serving.register(strategy, self)
+        if regrouper := strategy.extended.regrouper:
+            regrouper.shards[id(self)] = self
         # What a SavedModel's graph refers to. It never has a value here.
         self._exported = _tf.UninitializedVariable(
             shape=shape, dtype=self.dtype, name=name, trainable=self.trainable
@@ -85,6 +88,23 @@ class ShardedVariable(LikePlainVariable, _tf.values.DistributedVariable):
     def fetch_blocks(self, wanted: Sequence[Sequence[int]]) -> tf.Tensor:
         """Returns this worker's rows, given each worker's first and end. All must call it."""
         raise NotImplementedError
+
+    def cut_anew(self) -> None:
+        """Gives it blank shards for the replicas that an elastic job has now."""
+        raise NotImplementedError
+
+    def _replace_shards(self, shards: Sequence[tf.Variable]) -> None:
+        """Destroys the shards, and has the new ones pass for them, as with an optimizer."""
+        self.destroy()
+        for old, new in zip(self.values, shards, strict=True):
+            new._unique_id, new.handle._distributed_container = old._unique_id, weakref.ref(self)
+        self._values = tuple(shards)
+
+    def destroy(self) -> None:
+        """Frees the shards. A function that still refers to one then fails, as does any use."""
+        for each in self.values:
+            with tf.device(each.device):
+                tf.raw_ops.DestroyResourceOp(resource=each.handle)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"A sharded variable has no attribute {name!r}.")

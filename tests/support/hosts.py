@@ -1,6 +1,7 @@
 """Hosts of the test's own making: network namespaces, each with its own /dev/shm."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import shutil
@@ -13,6 +14,7 @@ from tests.support.processes import DEADLINE, ENVIRONMENT, ROOT, run
 
 # UCX finds its devices in /sys.
 _MOUNT = 'mount -t sysfs sysfs /sys && mount -t tmpfs -o "$1" tmpfs /dev/shm && shift && exec "$@"'
+_CLONE_FS = 0x200
 _SEGMENT_BYTES = 1448  # What TCP fits in an Ethernet frame.
 
 
@@ -74,6 +76,15 @@ class Host:
         lines = self.run("cat", "/proc/net/snmp").stdout.splitlines()
         names, counts = (line.split() for line in lines if line.startswith("Tcp:"))
         return int(counts[names.index("RetransSegs")]) * _SEGMENT_BYTES
+
+
+def enter(pid):
+    """Moves this thread, and those that it starts, to the host that has the process."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    assert libc.unshare(_CLONE_FS) == 0, ctypes.get_errno()
+    for kind in ("net", "mnt"):
+        with open(f"/proc/{pid}/ns/{kind}") as namespace:
+            assert libc.setns(namespace.fileno(), 0) == 0, ctypes.get_errno()
 
 
 def finish(process):

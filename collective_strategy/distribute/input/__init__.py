@@ -9,9 +9,11 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.regrouping import regrouper_of
 from collective_strategy.devices.names import is_gpu
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input import elements, planning, sharding
+from collective_strategy.distribute.input.elastic import ElasticBatches
 from collective_strategy.distribute.input.elements import Delivery
 from collective_strategy.distribute.input.feeds import Feed
 from collective_strategy.distribute.input.own_datasets import OwnDatasets, OwnDatasetsV1
@@ -48,7 +50,12 @@ def distribute_dataset(
     with tf.device(HOST):
         feed = planner.get()(group, dataset, delivery) if tf.executing_eagerly() else None
         source = feed.first if feed else elements.of_whole_batches(group, dataset, delivery)
-    shared = SharedBatches(group, source, feed)
+    regrouper = regrouper_of(group)
+    shared = (
+        ElasticBatches(regrouper, feed, delivery)
+        if regrouper and feed
+        else SharedBatches(group, source, feed)
+    )
     return UnstagingDataset(shared, group.devices) if source.layout.is_staged else shared
 
 
@@ -128,6 +135,6 @@ def _pipelines(
         count, numbers = group.size, [launcher.rank for launcher in group.launchers]
     else:
         feeds = [(host, group.devices if to_device else (host,) * len(group.devices))]
-        count, numbers = group.num_workers, [strategy.rank]
+        count, numbers = group.num_workers, [group.worker if group.num_workers > 1 else 0]
     contexts = [tf.distribute.InputContext(count, number, group.size) for number in numbers]
     return _tf.input_lib.InputWorkers(feeds), contexts

@@ -54,7 +54,7 @@ class Agreement:
 
     def __init__(self, group: Group, layout: Layout, cells: Sequence[Cell] = ()) -> None:
         self._group, self._layout, self._cells = group, layout, cells
-        self._has_warned = False
+        self.has_differed = False
 
     @property
     def trust(self) -> Trust:
@@ -90,8 +90,8 @@ class Agreement:
         if others and not self._layout.differs_by_chance:
             differences.refuse_if_needed(others[0], how)
         step = None if marks[0] == _END else self._from_first_worker(lambda: own)
-        if others and not self._has_warned:
-            self._has_warned = True
+        if others and not self.has_differed:
+            self.has_differed = True
             differences.warn(others, how, self._layout.differs_by_chance)
         return step._replace(notes=notes) if step else None
 

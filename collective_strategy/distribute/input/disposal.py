@@ -18,11 +18,11 @@ _unfinished: set[_thread.LockType] = set()
 _exiting = False
 
 
-def dispose(holder: list[object]) -> None:
+def dispose(holder: list[object], seconds: float = _PIPELINE_SECONDS) -> None:
     """Destroys an iterator on another thread, by emptying the list that has its last reference.
 
-    The iterator must have been read to its end. Any other may still be using a generator or a cache
-    file that the next one needs.
+    It waits so many `seconds` for that. An iterator that has not been read to its end may go on
+    using a generator or a cache file that the next one needs.
     """
     if _exiting or sys.is_finalizing():
         return holder.clear()
@@ -39,7 +39,7 @@ def dispose(holder: list[object]) -> None:
         _thread.start_new_thread(clear, ())
     except RuntimeError:  # Python is exiting, or has no thread to spare.
         clear()
-    finished.acquire(timeout=_PIPELINE_SECONDS)
+    finished.acquire(timeout=seconds)
 
 
 @atexit.register

@@ -9,6 +9,7 @@ import tensorflow as tf
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute.input.elements import Source
+from collective_strategy.distribute.input.pipeline.counters import Counters
 from collective_strategy.distribute.input.pipeline.shuffles import Shuffles, States
 
 
@@ -20,12 +21,14 @@ class Replay(NamedTuple):
         is_harmless: Reading `units` is cheap, and changes no state but that of the shuffles.
         must_finish: Later passes depend on this one's having been read to its end.
         is_by_chance: Unseeded draws choose the rows, so no pass can be repeated.
+        has_hidden_state: It runs code, such as a generator's, that may not do the same again.
     """
 
     units: tf.data.Dataset | None = None
     is_harmless: bool = False
     must_finish: bool = False
     is_by_chance: bool = False
+    has_hidden_state: bool = False
 
 
 class Feed:
@@ -41,7 +44,12 @@ class Feed:
         first: The source from its first step on.
         length: The number of this worker's batches, as `cardinality` gives it.
         is_trusted: Whether a sample has shown that the workers load from the same data.
+        counters: The variables that the pipeline changes. Only an elastic job looks for them.
+        replan: In an elastic job, returns the feed for the workers that there are now.
     """
+
+    counters = Counters()
+    replan: Callable[[], "Feed"]
 
     def __init__(
         self,
@@ -70,8 +78,17 @@ class Feed:
         for number in self.shuffles.cached if self._at_last_start else ():
             if states[number] != self._at_last_start[number]:
                 self._cached_from[number] = self._at_last_start[number]
-        self._at_last_start = states
         return Pass(self, states)
+
+    def note_start(self, states: States) -> None:
+        """Records the shuffles' states at the start of the last pass that was read."""
+        self._at_last_start = states
+
+    def renewed(self) -> "Feed":
+        """Returns the feed that takes this one's place. All workers must call it."""
+        feed = self.replan()
+        feed._at_last_start, feed._cached_from = self._at_last_start, self._cached_from
+        return feed
 
     def states_to_save(self, at_start: States) -> States:
         """Returns the states with which a new process would repeat a pass.
@@ -98,9 +115,15 @@ class Pass:
     def __init__(self, feed: Feed, states: States) -> None:
         self.feed, self.states = feed, states
 
+    @property
+    def can_reopen(self) -> bool:
+        """Whether a second `open` would give the same batches."""
+        replay = self.feed.replay()
+        return not (replay.has_hidden_state or replay.is_by_chance)
+
     def open(self, skip: int) -> Source:
         """Returns the source from step `skip` on. Its iterator must be made at once."""
-        self.feed.shuffles.write(self.states)
+        self._rewind()
         return self.feed.source(skip) if skip else self.feed.first
 
     def count_steps(self) -> Iterator[object] | None:
@@ -120,5 +143,9 @@ class Pass:
         return True
 
     def _units(self) -> Iterator[object]:
-        self.feed.shuffles.write(self.states)
+        self._rewind()
         return iter(cast(tf.data.Dataset, self.feed.replay().units))
+
+    def _rewind(self) -> None:
+        self.feed.shuffles.write(self.states)
+        self.feed.note_start(self.states)

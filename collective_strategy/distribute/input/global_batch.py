@@ -39,7 +39,8 @@ class GlobalBatch:
 
     Attributes:
         notes: What each worker sent along with this batch.
-        outline: The batch's structure, as text.
+        structure: The batch, with whether each leaf is data in its place.
+        outline: The structure as text.
     """
 
     def __init__(
@@ -53,8 +54,8 @@ class GlobalBatch:
         self.notes: Sequence[bytes] = ()
         self._own = [_leaves(each) for each in own]
         self._shapes, self._fetch = shapes, fetch
-        self._structure = tf.nest.map_structure(_is_leaf, own[0])
-        self.outline = repr(self._structure)
+        self.structure = tf.nest.map_structure(_is_leaf, own[0])
+        self.outline = repr(self.structure)
 
     @functools.cached_property
     def whole(self) -> list[Leaf]:
@@ -66,16 +67,6 @@ class GlobalBatch:
         """The leaves that are not rows, whole, by index. The first read may be a collective."""
         indices = [index for index, shape in enumerate(self._shapes) if shape is None]
         return dict(zip(indices, self._fetch(indices) if indices else [], strict=True))
-
-    def restructurer(self) -> Callable[[Sequence[Leaf]], Nest]:
-        """Returns a function that gives leaves the batch's structure, and keeps no tensor alive."""
-        structure = self._structure
-
-        def restructure(leaves: Sequence[Leaf]) -> Nest:
-            rest = iter(leaves)
-            return tf.nest.map_structure(lambda is_leaf: next(rest) if is_leaf else None, structure)
-
-        return restructure
 
     def specs(self) -> list[tf.TypeSpec]:
         """Returns the spec of each leaf of the whole batch."""
@@ -111,6 +102,12 @@ class GlobalBatch:
             return _components(self.whole)
         rows = [leaf for own in self._own for leaf, s in zip(own, self._shapes, strict=True) if s]
         return rows + _components(list(self._others.values()))
+
+
+def restructured(structure: Nest, leaves: Sequence[Leaf]) -> Nest:
+    """Returns a batch of these leaves, given the `structure` of a `GlobalBatch`."""
+    rest = iter(leaves)
+    return tf.nest.map_structure(lambda is_leaf: next(rest) if is_leaf else None, structure)
 
 
 def read_batch(group: Group, iterator: Iterator[Nest], note: bytes = b"") -> GlobalBatch | None:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.regrouping import may_have_peers, regrouper_of
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute.input import differences, elements
 from collective_strategy.distribute.input.elements import Delivery, Sharing, Source
 from collective_strategy.distribute.input.feeds import Feed, Replay
 from collective_strategy.distribute.input.pipeline import caches, file_lists, reasons
+from collective_strategy.distribute.input.pipeline.counters import Counters
 from collective_strategy.distribute.input.pipeline.digests import digest_of
 from collective_strategy.distribute.input.pipeline.functions import (
     Effect,
@@ -48,10 +50,24 @@ def plan(
 ) -> Feed:
     """Returns the feed of an eager dataset. All workers must call it, with the host as the device.
 
-    `of_arrays` says that the dataset only gathers rows of arrays, by batches of row numbers.
+    `of_arrays` says that the dataset only gathers rows of arrays, by batches of row numbers. In an
+    elastic job the feed is a draft, which takes no collective: `Feed.renewed` makes the plan.
     """
-    pipeline = _Pipeline(group, dataset, of_arrays)
-    if group.num_workers == 1:
+    if not regrouper_of(group):
+        return _plan(group, _Pipeline(group, dataset, of_arrays), delivery)
+
+    def elastic(is_draft: bool) -> Feed:
+        pipeline = _Pipeline(group, dataset, of_arrays, is_draft)
+        feed = _plan(group, pipeline, delivery)
+        feed.counters, feed.replan = pipeline.counters(), functools.partial(elastic, False)
+        return feed
+
+    return elastic(is_draft=True)
+
+
+def _plan(group: Group, pipeline: "_Pipeline", delivery: Delivery) -> Feed:
+    dataset = pipeline.dataset
+    if group.num_workers == 1 or pipeline.is_draft:
         source = functools.partial(pipeline.source, Sharing.WHOLE, delivery, False)
         return Feed(group, dataset, source, pipeline.shuffles, pipeline.replay)
 
@@ -70,10 +86,10 @@ def plan(
                 differences.refuse_if_needed(rank, "has shuffled its rows into another order")
                 warn_once(_RESEEDED)
         pipeline.shuffles.write(first.states)
-    if reason and not of_arrays:
+    if reason and not pipeline.of_arrays:
         say_why_all_load(reason)
     source = functools.partial(pipeline.source, sharing, delivery, is_by_chance)
-    syncs = has_like_shuffles and bool(first.states)
+    syncs = has_like_shuffles and bool(first.states) and not regrouper_of(group)
     return Feed(group, dataset, source, pipeline.shuffles, pipeline.replay, syncs)
 
 
@@ -87,19 +103,28 @@ def say_why_all_load(reason: str) -> None:
 class _Pipeline:
     """This worker's copy of a dataset, changed where needed to give every worker the same rows."""
 
-    def __init__(self, group: Group, dataset: tf.data.Dataset, of_arrays: bool) -> None:
-        self._group, self._batches, self._of_arrays = group, dataset, of_arrays
+    def __init__(
+        self, group: Group, dataset: tf.data.Dataset, of_arrays: bool, is_draft: bool = False
+    ) -> None:
+        self._group, self.of_arrays, self.is_draft = group, of_arrays, is_draft
+        self.dataset = self._batches = dataset
         self._options = dataset.options()
         last, self._functions = read_stages(dataset)
-        if group.num_workers > 1 and not differences.needs_own_rows.get():
+        if may_have_peers(group) and not (is_draft or differences.needs_own_rows.get()):
             last, _ = file_lists.in_common_order(group, last)
         self._common = self._last = last
-        if group.num_workers > 1 and last:
-            self._last = last.rewritten(
-                lambda each: caches.with_own_files(made_repeatable(each), group.worker)
-            )
+        if may_have_peers(group) and last:
+            self._last = last.rewritten(lambda each: self._with_own_cache(made_repeatable(each)))
             self._batches = self._last.build(dataset.element_spec)
         self.shuffles = Shuffles(self._last)
+
+    def _with_own_cache(self, stage: Stage) -> Stage:
+        if regrouper := regrouper_of(self._group):
+            return caches.in_slot(stage, regrouper.member.peer.slot)
+        return caches.with_own_files(stage, self._group.worker)
+
+    def counters(self) -> Counters:
+        return Counters(self._last, self._functions)
 
     @functools.cached_property
     def _loading(self) -> Loading | None:
@@ -107,7 +132,7 @@ class _Pipeline:
         loading = self._parts
         if not loading:
             return None
-        if self._of_arrays:
+        if self.of_arrays:
             return dataclasses.replace(loading, load_rows=loading.load)
         return loading if self._has_work(loading) else None
 
@@ -130,7 +155,7 @@ class _Pipeline:
 
     def choose(self) -> tuple[Sharing, str | None]:
         """Returns the best way to share the work, and why some of it cannot be shared."""
-        if self._of_arrays and not self._has_large_rows():
+        if self.of_arrays and not self._has_large_rows():
             return Sharing.WHOLE, None
         loading, spec = self._loading, self._batches.element_spec
         reason = reasons.repeated_work(self._stopped_at, self._functions)
@@ -138,6 +163,8 @@ class _Pipeline:
             return Sharing.WHOLE, reason
         if Effect.UNSEEDED in self._effects_on_order():
             return Sharing.WHOLE, "unseeded random numbers decide the rows. Give them a seed"
+        if regrouper_of(self._group) and self.replay().has_hidden_state:
+            return Sharing.WHOLE, reason or "an elastic job cannot run its Python code over again"
         if loading.load_rows and is_dense(spec):
             return Sharing.ROWS, reason
         if can_be_sent(spec):
@@ -201,4 +228,6 @@ class _Pipeline:
         must_finish = Effect.WRITES in effects or bool(self.shuffles.cached)
         units = self._loading.units if self._loading else self._batches if must_finish else None
         is_harmless = bool(self._loading) and not effects & _WITH_STATE
-        return Replay(units, is_harmless, must_finish, Effect.UNSEEDED in self._effects_on_order())
+        is_by_chance = Effect.UNSEEDED in self._effects_on_order()
+        is_opaque = not self._last or bool(effects & {Effect.PYTHON, Effect.UNKNOWN})
+        return Replay(units, is_harmless, must_finish, is_by_chance, is_opaque)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.regrouping import may_have_peers
 from collective_strategy.cross_device.values import Nest
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute.base import GroupStrategy
@@ -27,7 +28,7 @@ _REMEDY = "The default auto_shard_policy never changes the rows."
 def own_data(strategy: GroupStrategy, dataset: tf.data.Dataset) -> tf.data.Dataset | None:
     """Returns the batches that this worker alone reads, or None if all share every batch."""
     group = strategy.extended.visible_group
-    if group.num_workers == 1:
+    if not may_have_peers(group):
         return None
     policy = dataset.options().experimental_distribute.auto_shard_policy
     if policy == Policy.OFF or strategy.extended.has_own_data:

@@ -13,8 +13,9 @@ import tensorflow as tf
 from collective_strategy.compat import _tf
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.ordering import HOST
+from collective_strategy.cross_device.regrouping import from_survivors
 from collective_strategy.cross_device.values import Nest
-from collective_strategy.cross_device.workers import from_each_worker, from_first_worker
+from collective_strategy.cross_device.workers import from_first_worker
 from collective_strategy.distribute.input import per_replica
 from collective_strategy.distribute.input.agreement import Agreement, Step, Trust
 from collective_strategy.distribute.input.cells import Cell
@@ -111,7 +112,7 @@ class SharedBatches(_OverSource, _tf.input_lib.DistributedDataset):
         feed = self._feed if tf.executing_eagerly() else None
         with tf.device(HOST):
             current = feed.begin() if feed else None
-            cells = _new_cells(self._layout, feed)
+            cells = new_cells(self._layout, feed)
             iterator = SharedBatchIterator(self._group, self._layout, iter(self._source), cells)
         iterator.current_pass = current
         if feed:
@@ -259,7 +260,7 @@ class SharedBatchIterator(_OverSource, BaseIterator):
                 if self._counted is None:
                     return self._read_past(count) > 0
                 found = sum(1 for _ in itertools.islice(self._counted, count))
-        found = from_each_worker(self._group, found, "the steps that are skipped")[0]
+        found = from_survivors(self._group, found, "the steps that are skipped")[0]
         self._steps += found
         return found > 0
 
@@ -277,12 +278,18 @@ class SharedBatchIterator(_OverSource, BaseIterator):
         if self._has_begun or not self.current_pass:
             return
         self._has_begun, self._counted = True, None
+        self.current_pass.feed.note_start(self.current_pass.states)
         if self._steps or self.current_pass.must_open:
             with tf.init_scope(), tf.device(HOST):
-                dataset, self._layout = self.current_pass.open(self._steps)
-                self._source = iter(dataset)
-                self._cells = _new_cells(self._layout, self.current_pass.feed)
-                self._agreement = Agreement(self._group, self._layout, self._cells[1:])
+                self._open_at(self._steps)
+
+    def _open_at(self, step: int) -> None:
+        current = self._require_pass()
+        dataset, self._layout = current.open(step)
+        self._source = iter(dataset)
+        self._cells = new_cells(self._layout, current.feed)
+        self._agreement = Agreement(self._group, self._layout, self._cells[1:])
+        self.__dict__.pop("_open", None)
 
     def serialize(self) -> str:
         """Returns the position for a checkpoint: the state of the shuffles, and the steps since."""
@@ -319,7 +326,8 @@ class SharedBatchIterator(_OverSource, BaseIterator):
         return self.current_pass
 
 
-def _new_cells(layout: Layout, feed: Feed | None) -> list[Cell]:
+def new_cells(layout: Layout, feed: Feed | None) -> list[Cell]:
+    """Returns the cells of an iterator that has read nothing."""
     trust = Trust.TRUSTED if feed and feed.is_trusted else Trust.UNCHECKED
     values = [0] if layout.sharing == Sharing.WHOLE else [0, int(trust), [""]]
     return list(map(Cell.holding, values, _CELL_DTYPES))

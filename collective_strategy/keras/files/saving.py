@@ -16,6 +16,7 @@ import keras
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
+from collective_strategy.cross_device.regrouping import must_not_save
 from collective_strategy.keras.context import any_strategy_of
 from collective_strategy.keras.files import full_disk, streaming
 from collective_strategy.keras.files.parts import all_slots
@@ -45,6 +46,8 @@ def save_atomically(
         with numpy_gives(lambda sharded: sharded):  # For streaming.py to read block by block.
             return _through_staging(original, model, filepath, *args, **kwargs)
 
+    if any_strategy_of(model) and is_local(filepath) and must_not_save():
+        return None
     tables = tables_of(model)
     if not tables or serving.is_served():
         return write()

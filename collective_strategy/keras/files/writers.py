@@ -11,10 +11,10 @@ import keras
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device import Group
-from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.cross_device.regrouping import from_survivors, may_have_peers
 from collective_strategy.keras.context import strategy_of
-from collective_strategy.keras.fit import sync_points
-from collective_strategy.keras.fit.progress import Logs
+from collective_strategy.keras.files.takeover import Takeover, WaitForWriter
+from collective_strategy.keras.fit.progress import Fit
 from collective_strategy.keras.tables.table_layers import is_sharded
 
 _SAVERS = keras.callbacks.ModelCheckpoint, keras.callbacks.BackupAndRestore
@@ -29,7 +29,7 @@ _PATHS = {
 def _group_of(model: keras.Model | None) -> Group | None:
     """Returns the model's group, if it is on several workers."""
     strategy = strategy_of(model)
-    return strategy.group if strategy and strategy.num_workers > 1 else None
+    return strategy.group if strategy and may_have_peers(strategy.group) else None
 
 
 def silence_progress_bar(
@@ -37,7 +37,7 @@ def silence_progress_bar(
 ) -> None:
     """Turns Keras's progress bar off on all workers but rank 0, as they have the same logs."""
     original(callback, model)
-    if _group_of(model) and model.distribute_strategy.rank != 0:
+    if _group_of(model) and not model.distribute_strategy.extended.should_save_summary:
         set_params = callback.set_params
         callback.set_params = lambda params: set_params({**params, "verbose": 0})
         callback.verbose = 0
@@ -57,22 +57,33 @@ def assign_writers(
     With a sharded model, all workers keep the callbacks that save it, as each has only its own
     rows.
     """
-    if group := _group_of(model):
+    if model and (group := _group_of(model)):
         given = keras.tree.flatten(callbacks) if callbacks else []
         targets = [_target(callback) for callback in given]
-        everyone, callbacks = from_each_worker(group, targets, "the callbacks' paths"), []
+        extended, fit, callbacks = model.distribute_strategy.extended, Fit.of(model), []
+        # In an elastic job the ranks may change at any collective.
+        own = extended.regrouper.member.peer.id if extended.regrouper else group.worker
+        names, everyone = zip(
+            *from_survivors(group, (own, targets), "the callbacks' paths"), strict=True
+        )
         savers = _SAVERS if is_sharded(model) else ()
         _require_on_all(savers, everyone)
+        takeover = fit.listener(Takeover) if fit and fit.joinable and not fit.callbacks else None
         for callback, target in zip(given, targets, strict=True):
-            namers = [rank for rank, theirs in enumerate(everyone) if target and target in theirs]
-            if isinstance(callback, savers) or namers[:1] in ([], [group.worker]):
+            namers = [x for x, theirs in zip(names, everyone, strict=True) if target in theirs]
+            writes = not target or (namers[0] == own and not extended.is_newcomer)
+            if takeover and target:
+                callbacks += takeover.arrange(callback, target, writes)
+                continue
+            if writes or isinstance(callback, savers):
                 callbacks.append(callback)
-            if len(namers) == len(everyone):  # The next callback may read the file.
-                callbacks.append(_WaitForWriter())
+            stay_together = not extended.regrouper or (fit and not fit.joinable)
+            if target and len(namers) == len(everyone) and stay_together:
+                callbacks.append(WaitForWriter())  # The next callback may read the file.
     original(callback_list, callbacks, add_history, add_progbar, model, **params)
 
 
-def _require_on_all(kinds: tuple[type, ...], targets: list[list[str | None]]) -> None:
+def _require_on_all(kinds: tuple[type, ...], targets: Sequence[list[str | None]]) -> None:
     """Raises a ValueError unless all workers have equally many callbacks of each of `kinds`."""
     for kind in kinds:
         counts = [sum(str(each).startswith(kind.__name__) for each in own) for own in targets]
@@ -91,10 +102,3 @@ def _target(callback: keras.callbacks.Callback) -> str | None:
             path = os.fsdecode(getattr(callback, attribute))
             return f"{kind.__name__} {path if '://' in path else os.path.realpath(path)}"
     return None
-
-
-class _WaitForWriter(keras.callbacks.Callback):
-    """Holds every worker at the end of an epoch until the callback before it has written."""
-
-    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        sync_points.SyncPoint(self.model.distribute_strategy, "on_epoch_end").wait_for_all(None)

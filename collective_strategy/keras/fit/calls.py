@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from collective_strategy.context_variables import setting
-from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.cross_device.regrouping import from_survivors, may_have_peers
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.keras.accumulation import Accumulation
 from collective_strategy.keras.context import inner_optimizers, strategy_of
@@ -55,7 +55,7 @@ def prepared(
                 if getattr(model, _FUNCTIONS[name.partition("_")[0]]) is None:
                     adoption.adopt_model(strategy, model)
             else:
-                if strategy.num_workers > 1:
+                if may_have_peers(strategy.group):
                     stack.enter_context(mismatches.explained(strategy.group, name, arguments()))
                 stack.enter_context(_together(model, name))
         yield
@@ -66,7 +66,7 @@ def _together(model: keras.Model, name: str) -> Iterator[None]:
     """Compares the workers' models before the block, and their variables after it."""
     strategy, state = model.distribute_strategy, ModelState.of(model)
     adoption.adopt_model(strategy, model)
-    if strategy.num_workers == 1:
+    if not may_have_peers(strategy.group):
         yield
         return
     differences.require_same_setup(model, is_training=name in TRAINING)
@@ -74,12 +74,12 @@ def _together(model: keras.Model, name: str) -> Iterator[None]:
     with state.watching_functions():
         yield
     # The last callbacks may have written, as EarlyStopping does.
-    if any(from_each_worker(strategy.group, state.is_doubted, f"the return from `{name}`")):
+    if any(from_survivors(strategy.group, state.is_doubted, f"the return from `{name}`")):
         state.compare()
     # After that a worker can save the optimizer without the others.
     updating = [each for top in adoption.optimizers_of(model) for each in inner_optimizers(top)]
     for accumulation in filter(None, map(Accumulation.of, updating)):
-        if any(from_each_worker(strategy.group, accumulation.has_unsent, "unsent gradients")):
+        if any(from_survivors(strategy.group, accumulation.has_unsent, "unsent gradients")):
             accumulation.send()
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import keras
 
 from collective_strategy.compat.patching import Original
-from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.cross_device.regrouping import from_survivors
 from collective_strategy.errors import disagreement
 from collective_strategy.keras.fit.adoption import optimizers_of
 
@@ -92,7 +92,7 @@ def _flattened(config: object, owner: str) -> Iterator[_Setting]:
 def _require_same(model: keras.Model, settings: list[_Setting]) -> None:
     """Compares all workers' settings with rank 0's, and raises for the first that differs."""
     group = model.distribute_strategy.group
-    first, *others = from_each_worker(group, settings, "the model's settings")
+    first, *others = from_survivors(group, settings, "the model's settings")
     for rank, theirs in enumerate(others, 1):
         for ours, other in itertools.zip_longest(first, theirs, fillvalue=["", "missing"]):
             if ours[1] != other[1]:

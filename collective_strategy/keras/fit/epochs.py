@@ -15,7 +15,7 @@ from collective_strategy.compat.patching import Original, is_patched
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.ordering import HOST
-from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.cross_device.regrouping import from_survivors, may_have_peers
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input import Planner, differences, planner, planning
 from collective_strategy.distribute.input.elements import Delivery
@@ -45,9 +45,9 @@ class _GlobalBatches:
     def __init__(self, model: keras.Model, dataset: tf.distribute.DistributedDataset) -> None:
         self._model, self._dataset = model, dataset
 
-    def __iter__(self) -> Iterator[GlobalBatch]:
+    def __iter__(self) -> Iterator[GlobalBatch | steps.Predicted]:
         # Keras makes a last iterator that it never reads, and that too moves a shuffle on.
-        return steps.batches_of(self._model, iter(self._dataset))
+        return steps.inputs_to_predict(self._model, iter(self._dataset))
 
 
 def _plan(epochs: TFEpochIterator, group: Group, batches: tf.data.Dataset, to: Delivery) -> Feed:
@@ -94,7 +94,7 @@ def agree_on_epoch_length(
     model = calls.predicting.get()
     if model is not None and is_patched(type(model).make_predict_function):
         epochs._distributed_dataset = _GlobalBatches(model, epochs._distributed_dataset)
-    if strategy.num_workers == 1:
+    if not may_have_peers(strategy.group):
         return
     length = _length_on_first_worker(epochs) if isinstance(dataset, SharedBatches) else None
     epochs.data_adapter = _AdapterOfLength(epochs.data_adapter, length)
@@ -104,7 +104,7 @@ def agree_on_epoch_length(
 def _length_on_first_worker(epochs: TFEpochIterator) -> int | None:
     """Returns rank 0's number of batches. Keras stops there, so no step would show a longer one."""
     group = epochs._distribute_strategy.group
-    first, *others = from_each_worker(group, epochs._num_batches, "the length of an epoch")
+    first, *others = from_survivors(group, epochs._num_batches, "the length of an epoch")
     longer = [rank for rank, theirs in enumerate(others, 1) if first and (theirs or 0) > first]
     if longer:
         differences.refuse_if_needed(longer[0], "has more batches")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import tensorflow as tf
 
 from collective_strategy.cross_device import Group
-from collective_strategy.cross_device.workers import from_each_worker
+from collective_strategy.cross_device.regrouping import from_survivors
 from collective_strategy.distribute.variables import as_model_mismatch
 from collective_strategy.errors import Fault, blame, fault_of
 
@@ -25,9 +25,9 @@ def explained(group: Group, name: str, arguments: Mapping[str, object]) -> Itera
 
     Different arguments are no error by themselves: the workers may still make the same steps.
     """
-    own = {each: _shown(arguments[each]) for each in _ARGUMENTS if each in arguments}
+    own = shown(arguments)
     try:
-        first, *others = from_each_worker(group, own, f"the start of `{name}`")
+        first, *others = from_survivors(group, own, f"the start of `{name}`")
     except tf.errors.InvalidArgumentError as error:
         raise as_model_mismatch(error) from None
     differences = [
@@ -53,6 +53,11 @@ def explained(group: Group, name: str, arguments: Mapping[str, object]) -> Itera
         if isinstance(error, tf.errors.OpError):
             raise blame(type(error)(None, None, f"{advice}\n{error.message}"), *fields) from None
         raise blame(type(error)(f"{advice}\n{error}"), *fields) from None
+
+
+def shown(arguments: Mapping[str, object]) -> dict[str, str]:
+    """Returns those of a call's arguments that decide its steps, as text to compare."""
+    return {each: _shown(arguments[each]) for each in _ARGUMENTS if each in arguments}
 
 
 def _shown(value: object) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import keras
 
 from collective_strategy.context_variables import setting
+from collective_strategy.cross_device.regrouping import may_have_peers
 from collective_strategy.distribute.input.differences import DataDiffersError, needs_own_rows
 from collective_strategy.keras.context import strategy_of
 from collective_strategy.keras.fit import calls
@@ -30,7 +31,7 @@ def answer(
 ) -> object:
     """Calls Keras's method `name` through `together`, or `by_keras` if the workers' rows differ."""
     strategy, is_predicting = strategy_of(model), name.startswith("predict")
-    if not strategy or strategy.num_workers == 1:
+    if not strategy or not may_have_peers(strategy.group):
         return together(*args, **kwargs)
     if strategy.extended.has_own_data and is_predicting:
         if is_sharded(model):

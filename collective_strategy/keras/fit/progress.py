@@ -2,8 +2,8 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeVar, cast
 
 import keras
 import tensorflow as tf
@@ -11,8 +11,10 @@ from keras.src.backend.tensorflow.trainer import TFEpochIterator
 
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
+from collective_strategy.elastic.joining import JoinableCall
 
 Logs = Mapping[str, float | tf.Tensor]
+Listeners: TypeAlias = Sequence[Callable[["Fit"], "FitListener"]]
 _Listener = TypeVar("_Listener", bound="FitListener")
 
 _current: contextvars.ContextVar["Fit | None"] = contextvars.ContextVar("fit", default=None)
@@ -30,10 +32,15 @@ class Fit:
         logs: The logs of the last of these steps.
         is_resuming: Whether it began in the middle of this epoch, and has made no step yet.
         cleanup: Undoes what listeners have set up, as the call ends.
+        joinable: Counts the steps for newcomers, if they can enter between two.
+        held_events: On such a newcomer, what gives the callbacks the latest event of each kind.
     """
 
     def __init__(
-        self, model: keras.Model, initial_epoch: int, listeners: Iterable[type["FitListener"]]
+        self,
+        model: keras.Model,
+        initial_epoch: int,
+        listeners: Listeners,
     ) -> None:
         self.model = model
         self.group: Group = model.distribute_strategy.extended.visible_group
@@ -43,12 +50,17 @@ class Fit:
         self.steps, self.is_resuming = 0, False
         self.logs: Logs = {}
         self.cleanup = contextlib.ExitStack()
+        self.joinable: JoinableCall | None = None
+        self.held_events: dict[str, Callable[[], None]] = {}
         self.listeners = [each(self) for each in listeners]
 
     @classmethod
     @contextlib.contextmanager
     def running(
-        cls, model: keras.Model, initial_epoch: int, listeners: Iterable[type["FitListener"]]
+        cls,
+        model: keras.Model,
+        initial_epoch: int,
+        listeners: Listeners,
     ) -> Iterator[None]:
         """Makes a new `Fit` the current one for the block."""
         fit = cls(model, initial_epoch, listeners)

@@ -13,11 +13,13 @@ import keras
 import tensorflow as tf
 
 from collective_strategy.compat import _tf
+from collective_strategy.cross_device.regrouping import attempt, generation_of
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute import drift
 from collective_strategy.distribute.mirrored import LikePlainVariable, MirroredVariable
 from collective_strategy.keras.fit import derived_state
 from collective_strategy.keras.fit.adoption import optimizers_of
+from collective_strategy.keras.fit.trainee import ModelTrainee
 from collective_strategy.keras.slots import slots_of
 from collective_strategy.logs import ParityWarning
 
@@ -35,6 +37,7 @@ class ModelState:
         must_sync: Whether any worker had news, so that all sync after the step in progress.
         has_run_batch_callbacks: Whether a callback has handled a batch event since the last step.
         times_reseeded: How often rank 0 has called `tf.random.set_seed` between steps.
+        trainee: What an elastic job hands over of the model.
     """
 
     def __init__(self, model: keras.Model) -> None:
@@ -42,9 +45,12 @@ class ModelState:
         self.is_doubted, self.wants_to_sync, self.must_sync = True, False, False
         self.has_run_batch_callbacks, self.times_reseeded = False, 0
         self._generator: object = None
+        self._is_reseeded = False  # Until a step has heard of it.
+        self.trainee = ModelTrainee(model, self)
         self._model = weakref.proxy(model)
         self._extended = model.distribute_strategy.extended
         self._writes_seen = self._extended.write_count
+        self._generation = generation_of(self._extended.group)
         # A callback's tf.function may write these at any time, with no Python running.
         self._written_by_functions: set[int] | None = None
 
@@ -68,11 +74,23 @@ class ModelState:
 
     def note(self) -> bytes:
         """Returns what to tell the other workers with the next batch. It is empty with no news."""
-        generator = getattr(_tf.context.context(), "_rng", None)  # A new one with each seed.
-        is_reseeded = generator is not self._generator and self._extended.group.worker == 0
+        generator = _generator_of_seeds()
+        self._is_reseeded |= generator is not self._generator
+        is_reseeded = self._is_reseeded and self._extended.group.worker == 0
+        self._notice_regrouping()
         self._generator, is_one_of_several = generator, self._extended.group.num_workers > 1
         news = [self.is_doubted, self.wants_to_sync, self._written()] if is_one_of_several else []
         return json.dumps([is_reseeded, *news]).encode() if is_reseeded or any(news) else b""
+
+    def take_over(self, must_sync: bool, times_reseeded: int) -> None:
+        """Takes what another worker has heard. This one's own seed so far is then no news."""
+        self.must_sync, self.times_reseeded = must_sync, times_reseeded
+        self._generator, self._is_reseeded = _generator_of_seeds(), False
+
+    def _notice_regrouping(self) -> None:
+        """Forgets what newcomers cannot know, and doubts, since a note may have been lost."""
+        if self._generation != (generation := generation_of(self._extended.group)):
+            self._generation, self.also_used, self.is_doubted = generation, {}, True
 
     def _written(self) -> list[int]:
         """Returns the indices of the variables that may have been written since the last step."""
@@ -100,13 +118,17 @@ class ModelState:
             if any(doubts) or any(written):
                 self.compare(None if any(doubts) else set().union(*written))
         yield
-        self._writes_seen = self._extended.write_count
+        self._writes_seen, self._is_reseeded = self._extended.write_count, False
 
     def compare(self, only: set[int] | None = None, quietly: bool = False) -> None:
         """Compares the workers' variables, or those at the indices in `only`, and keeps rank 0's.
 
         All workers must call it.
         """
+        attempt(self._extended.group, lambda: self._compare(only, quietly), self.trainee)
+
+    def _compare(self, only: set[int] | None, quietly: bool) -> None:
+        self._notice_regrouping()
         chosen = [each for i, each in enumerate(self._variables()) if only is None or i in only]
         changed = drift.reconcile(self._extended.group, chosen, quietly)
         if only is None and self._extended.shards_optimizer and not quietly:
@@ -136,6 +158,11 @@ class ModelState:
         values = [each._value for owner in owners for each in owner.variables]
         found = {id(each): each for each in values if each is not None} | self.also_used
         return list(found.values())
+
+
+def _generator_of_seeds() -> object:
+    """Returns TensorFlow's, which `tf.random.set_seed` replaces."""
+    return getattr(_tf.context.context(), "_rng", None)
 
 
 def _is_setting(variable: tf.Variable) -> bool:

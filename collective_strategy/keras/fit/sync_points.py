@@ -7,6 +7,7 @@ One that uses a sharded optimizer's state by itself is helped by the workers tha
 
 import contextlib
 import contextvars
+import functools
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -16,6 +17,7 @@ import keras
 from collective_strategy.compat.patching import Original
 from collective_strategy.context_variables import setting
 from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.regrouping import from_survivors, may_have_peers
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.sync_on_read import read_is_shared
@@ -109,7 +111,7 @@ class SyncPoint(NamedTuple):
     def _meet(self, kind: str, details: _News) -> list[tuple[str, _News]]:
         """Returns what each worker has come for, once none needs help."""
         while True:
-            answers = from_each_worker(self.group, (kind, details), self._label)
+            answers = from_survivors(self.group, (kind, details), self._label)
             if not (leaders := _leaders(answers)):
                 return answers
             for leader in leaders:
@@ -155,7 +157,11 @@ def run_event(
     if fit:
         fit.before_event(event, callbacks, *args, **kwargs)
     asked = fit.listeners if fit and fit.callbacks is callbacks and event in _PAUSES else []
-    _call_then_agree(event, callbacks, lambda: original(callbacks, *args, **kwargs), asked)
+    call = functools.partial(original, callbacks, *args, **kwargs)
+    if fit and fit.callbacks is callbacks and fit.joinable and fit.joinable.journal.is_behind:
+        fit.held_events[event] = call
+    else:
+        _call_then_agree(event, callbacks, call, asked)
     for listener in fit.listeners if fit and fit.callbacks is callbacks else ():
         listener.after_event(event)
 
@@ -170,7 +176,7 @@ def _call_then_agree(
     """
     model = callbacks._model
     strategy = strategy_of(model)
-    if not strategy or strategy.num_workers == 1:
+    if not strategy or not may_have_peers(strategy.group):
         call()
         return _act_on(model, listeners, [_flags(model, listeners)])
 
@@ -180,6 +186,8 @@ def _call_then_agree(
     if is_batch_event and not (is_handled or is_asked_for):
         call()
         return _hold_flag(callbacks, state, event)
+    if regrouper := strategy.extended.regrouper:
+        regrouper.vote()
     point = SyncPoint(strategy, event)
     with _expecting(point):
         call()
@@ -189,7 +197,8 @@ def _call_then_agree(
     flags = _flags(model, listeners) + vars(callbacks).pop("_held_flags", [])
     everyone = point.wait_for_all((flags, handled))
     # If a flag is up as a batch begins, the workers must sync again as it ends.
-    state.wants_to_sync, state.must_sync = False, any(theirs for theirs, _ in everyone)
+    state.wants_to_sync = False
+    state.must_sync = any(flag in _STOP_FLAGS for theirs, _ in everyone for flag in theirs)
     if not is_batch_event:
         callbacks._handled_by_any_worker = {each for _, theirs in everyone for each in theirs}
     return _act_on(model, listeners, [theirs for theirs, _ in everyone])

@@ -82,8 +82,16 @@ class PyDatasetFeed(Feed):
         spec = batches.element_spec
         whole = Dataset.from_generator(self.passes.batches_of_newest, output_signature=spec)
         whole = whole if has_pool else whole.prefetch(tf.data.AUTOTUNE)
-        source = elements.of_whole_batches(group, whole, delivery)
-        super().__init__(group, batches, lambda _: source)
+        super().__init__(
+            group, batches, lambda _: elements.of_whole_batches(group, whole, delivery)
+        )
+
+    def renewed(self) -> Feed:
+        with self.lock:
+            self.passes.pause()
+        self.first = self.source(0)
+        vars(self).pop("of_trades", None)
+        return self
 
     def begin(self) -> Pass:
         return _Pass(self)
@@ -105,7 +113,8 @@ class PyDatasetFeed(Feed):
 
         numbers = (tf.TensorSpec([], tf.int64),) * 3
         units = Dataset.from_generator(passes.newest, output_signature=numbers).flat_map(positions)
-        loading = Loading(units, load, drawn=(False, False), random=(), at_once=1)
+        # The number of a pass may differ by worker, as a draw may.
+        loading = Loading(units, load, drawn=(True, False), random=(), at_once=1)
         return elements.SharedWork(self.group, self.batches, loading).of_trades(0, self._delivery)
 
     def call_hook(self, name: str) -> None:
@@ -141,6 +150,7 @@ class _Pass(Pass):
     """Begins at its first step, since Keras makes an iterator before it calls the hooks."""
 
     must_open = True
+    _trades = False
     feed: PyDatasetFeed
 
     def __init__(self, feed: PyDatasetFeed) -> None:
@@ -150,6 +160,14 @@ class _Pass(Pass):
     def _order(self) -> Sequence[int]:
         return order_of_pass(self.feed.adapter)
 
+    @functools.cached_property
+    def _first_position(self) -> int:
+        return self.feed.next_start()
+
+    @property
+    def can_reopen(self) -> bool:
+        return self._trades  # Only then is a batch known to depend on nothing but its index.
+
     def count_steps(self) -> Iterator[object]:
         return iter(self._order)
 
@@ -158,7 +176,7 @@ class _Pass(Pass):
 
     def open(self, skip: int) -> Source:
         feed, group, order = self.feed, self.feed.group, self._order
-        start = feed.next_start() + skip
+        start = self._first_position + skip
         verdict, loaded = Verdict(False), dict[int, Future[Nest]]()
         if group.num_workers > 1 or skip:
             told = order if group.worker == 0 and order is not ENDLESS else None
@@ -166,7 +184,7 @@ class _Pass(Pass):
                 *from_each_worker(group, (len(order), told), "a PyDataset's order"), strict=True
             )
             if len(set(lengths)) == 1 and start < len(order):
-                order = orders[0] or order
+                order = self._order = orders[0] or order
                 with feed.lock:
                     loaded[start], verdict = feed.prober.probe(order[start])
         if verdict.why_not and group.num_workers > 1:
@@ -175,7 +193,7 @@ class _Pass(Pass):
             loaded.clear()
             for index in order[start - skip + 1 : start]:
                 feed.adapter.py_dataset[index]
-        trades = verdict.can_share and group.num_workers > 1
+        trades = self._trades = verdict.can_share and group.num_workers > 1
         positions = range(start, len(order))
         own = positions[group.worker :: group.num_workers] if trades else positions
         loaded = {position: batch for position, batch in loaded.items() if position in own}

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from collective_strategy.cross_device import Group
+from collective_strategy.cross_device.regrouping import attempt
 from collective_strategy.keras.py_datasets.reach import reachable_from
 
 # The modules `random` and `numpy.random` stand for their global generators.
@@ -35,7 +36,7 @@ def drawing_like_first_worker(group: Group, generators: list[Generator]) -> Iter
     It yields which generators had one state on all workers anyway, and so must have been seeded.
     """
     own = states_of(generators)
-    everyone = group.gather_objects(own)
+    everyone = attempt(group, lambda: group.gather_objects(own))
     if len(set(map(len, everyone))) > 1:
         yield [False] * len(own)
         return

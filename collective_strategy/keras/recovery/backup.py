@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from typing import TypeAlias
 
@@ -11,9 +12,11 @@ import tensorflow as tf
 
 from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device.local_replicas import on_each_replica
+from collective_strategy.cross_device.regrouping import attempt
 from collective_strategy.cross_device.workers import from_each_worker
 from collective_strategy.keras.files.parts import all_optimizers, all_slots
 from collective_strategy.keras.fit.progress import Fit, FitListener, Logs
+from collective_strategy.keras.fit.state import ModelState
 from collective_strategy.keras.fit.sync_points import as_callbacks
 from collective_strategy.keras.recovery import (
     building,
@@ -56,6 +59,8 @@ class Backups(FitListener):
         found: What this worker's callbacks have restored, until that is shared.
         problems: What was wrong with newer copies, until then.
         damaged: The paths of those copies, until the next backup has replaced them.
+        has_callback: Whether any worker makes backups.
+        resumed: The note of the backup that the `fit` has resumed from, if it has.
     """
 
     def __init__(self, fit: Fit) -> None:
@@ -63,6 +68,8 @@ class Backups(FitListener):
         self.found: _Found | None = None
         self.problems: list[str] = []
         self.damaged: set[str] = set()
+        self.has_callback = False
+        self.resumed: notes.Note | None = None
         self._resumed_rate: np.ndarray | None = None
         self._awaits_first_step = False
 
@@ -86,17 +93,32 @@ class Backups(FitListener):
         """Gives all workers the latest backup that any restored, so they need no shared disk."""
         fit, found, problems = self.fit, self.found, self.problems
         self.found, self.problems = None, []
+        agree, trainee = (
+            functools.partial(self._agree, found, problems),
+            ModelState.of(fit.model).trainee,
+        )
+        self.has_callback, self.resumed, best_weights = attempt(fit.group, agree, trainee)
+        if self.has_callback:
+            fit.listener(Preemption).catch_sigterm()
+        if self.resumed:
+            notes.resume(fit, self.resumed, best_weights)
+            self._awaits_first_step = True
+
+    def _agree(
+        self, found: _Found | None, problems: list[str]
+    ) -> tuple[bool, notes.Note | None, monitors.BestWeights]:
+        """Returns `has_callback`, and the note and best weights of the backup that all now have."""
+        fit = self.fit
         offer = found and (found.note, fit.group.rank, found.copy.path)
         answers = from_each_worker(
             fit.group, (bool(backup_callbacks(fit)), offer, problems), "backups"
         )
-        if any(has_callback for has_callback, _, _ in answers):
-            fit.listener(Preemption).catch_sigterm()
+        has_callback = any(each for each, _, _ in answers)
         offers = [offer for _, offer, _ in answers if offer]
         chosen = max(offers, key=lambda offer: notes.place(offer[0]), default=None)
         copies.report([each for _, _, own in answers for each in own], chosen and chosen[2])
         if not chosen:
-            return
+            return has_callback, None, {}
         latest, root, _ = chosen
         alike = [note for note, _, _ in offers if notes.place(note) == notes.place(latest)]
         for note in alike:  # Only the worker that writes a ModelCheckpoint's file has it.
@@ -112,8 +134,7 @@ class Backups(FitListener):
             best_weights = self._broadcast(root, latest, found)
         else:
             best_weights = (found and found.best_weights) or {}
-        notes.resume(fit, latest, best_weights)
-        self._awaits_first_step = True
+        return has_callback, latest, best_weights
 
     def _finish_loading(self, own: _Found | None, note: notes.Note, is_mixed: bool) -> None:
         """Builds the backup's optimizers, and has the worker that gives `own` load it if due."""
@@ -153,7 +174,8 @@ def logs_of_epoch(original: Original, model: keras.Model, logs: Logs) -> Logs:
     if (fit := Fit.of(model)) and fit.is_resuming:
         fit.is_resuming = False
         return fit.logs
-    return original(model, logs)
+    # A newcomer that enters as the data ends has made no step either.
+    return original(model, fit.logs if fit and fit.joinable and not logs else logs)
 
 
 def load_with_note(original: Original, callback: _Callback) -> None:

@@ -20,6 +20,18 @@ def backup_callbacks(fit: Fit) -> list[keras.callbacks.BackupAndRestore]:
     return [each for each in fit.callbacks.callbacks if isinstance(each, kind)]
 
 
+def is_fit_to_save(flags_by_rank: Sequence[Sequence[str]]) -> bool:
+    """Whether the model holds the weights that it trains, to go by the flags of a sync point."""
+    return not any(_UNFIT_TO_SAVE in flags for flags in flags_by_rank)
+
+
+def back_up_now(fit: Fit, occasion: str) -> None:
+    """Has each worker's callbacks make a backup. All workers must call it."""
+    with as_callbacks(fit.model.distribute_strategy, occasion):
+        for callback in backup_callbacks(fit):
+            callback._save_model()
+
+
 class Preemption(FitListener):
     """Puts a SIGTERM off until the end of a step, where all workers can act on it."""
 
@@ -40,16 +52,21 @@ class Preemption(FitListener):
         return [_TERMINATED] * self._is_terminated + [_UNFIT_TO_SAVE] * is_swapped
 
     def act_on(self, flags_by_rank: Sequence[Sequence[str]]) -> None:
-        """Makes a backup and exits if any worker got SIGTERM, once the weights are fit to save."""
+        """Makes a backup and exits if any worker got SIGTERM, once the weights are fit to save.
+
+        In an elastic job the other workers go on.
+        """
         terminated = [rank for rank, flags in enumerate(flags_by_rank) if _TERMINATED in flags]
-        if not terminated or any(_UNFIT_TO_SAVE in flags for flags in flags_by_rank):
+        if not terminated or not is_fit_to_save(flags_by_rank):
             return
-        with as_callbacks(self.fit.model.distribute_strategy, "the last backup"):
-            for callback in backup_callbacks(self.fit):
-                callback._save_model()
+        back_up_now(self.fit, "the last backup")
+        is_elastic = bool(self.fit.model.distribute_strategy.extended.regrouper)
+        if is_elastic and not self._is_terminated:
+            return
         logging.getLogger("collective_strategy").warning(
-            "rank %d got SIGTERM. The job exits, with a backup from step %d of epoch %d.",
-            terminated[0],
+            "rank %d got SIGTERM. %s exits, with a backup from step %d of epoch %d.",
+            self.fit.group.worker if is_elastic else terminated[0],
+            "It" if is_elastic else "The job",
             self.fit.steps,
             self.fit.epoch + 1,
         )

@@ -27,6 +27,21 @@ def with_own_files(stage: Stage, rank: int) -> Stage:
     return stage
 
 
+def in_slot(stage: Stage, slot: int) -> Stage:
+    """Has an elastic job's cache use files of this worker's slot, unless the user's are complete.
+
+    Ranks change there, and a lost worker leaves its lock behind.
+    """
+    path = _path(stage)
+    if not path or tf.io.gfile.exists(path + b".index"):
+        return stage
+    own = path + f".slot{slot}".encode()
+    if own not in _in_use and tf.io.gfile.exists(own + b"_0.lockfile"):
+        tf.io.gfile.remove(own + b"_0.lockfile")
+    _in_use.add(own)
+    return stage.with_input(1, tf.constant(own))
+
+
 def for_shard(stage: Stage, rank: int, count: int) -> Stage:
     """Gives a cache a place of its own for one worker's share of the rows.
 

@@ -1,0 +1,1 @@
+"""Takes the steps of an elastic job, and lets newcomers enter between two of them."""

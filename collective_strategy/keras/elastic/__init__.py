@@ -1,0 +1,1 @@
+"""Lets a `fit` outlive its workers, and take in new ones."""
