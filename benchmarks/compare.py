@@ -34,7 +34,7 @@ SUITES = {
     "eight": Suite("train_briefly", ("mwms",), workers=8),
     "start": Suite("start", ("alone",)),
 }
-NAMES = [*SUITES, "scaling"]
+NAMES = [*SUITES, "scaling", "elastic"]
 
 
 def speeds(runs: list[Run], ours: str, peer: str) -> dict[str, float]:
@@ -69,6 +69,17 @@ def compare(name: str, peers: Peers, repeats: int) -> list[Run]:
     return runs
 
 
+def compare_elastic(peers: Peers, repeats: int) -> None:
+    """Prints how much longer a step of `fit` takes in an elastic job."""
+    runs = [peers.measure("collective", "elastic", 2, {}) for _ in range(repeats)]
+    print(f"\n{'elastic':16}{'time':>14}{'costs':>10}   in each run")
+    for case in (each for each in runs[0] if f"{each} elastic" in runs[0]):
+        own = statistics.median(run[case] for run in runs)
+        costs = [run[f"{case} elastic"] / run[case] - 1 for run in runs]
+        listed = ", ".join(f"{each:.1%}" for each in costs)
+        print(f"{case:16}{own * 1e6:>11,.0f} µs{statistics.median(costs):>10.1%}   {listed}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(NAMES)}; the default is all")
@@ -95,6 +106,8 @@ def main() -> None:
     results = {name: compare(name, peers, options.runs) for name in chosen if name in SUITES}
     if "scaling" in chosen:
         compare_scaling(peers, options.runs)
+    if "elastic" in chosen:
+        compare_elastic(peers, options.runs)
     panels = {"all_reduce": "All-reduce in a tf.function", "train": "A training step"}
     if set(panels) <= set(results):
         bars = {title: speeds(results[n], "collective", "mwms") for n, title in panels.items()}

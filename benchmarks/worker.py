@@ -184,6 +184,12 @@ def time_models(strategy: Strategy) -> Times:
     return keras_models.time_models(strategy)
 
 
+def time_elastic(strategy: Strategy) -> Times:
+    import elastic
+
+    return elastic.time_elastic(strategy)
+
+
 TASKS: dict[str, Callable[[Strategy], Times]] = {
     "all_reduce": time_all_reduce,
     "train": time_training,
@@ -193,6 +199,7 @@ TASKS: dict[str, Callable[[Strategy], Times]] = {
     "start": time_start,
     "images": time_images,
     "models": time_models,
+    "elastic": time_elastic,
 }
 
 
