@@ -135,6 +135,7 @@ class Election:
             return True
         is_again, self._has_lacked_quorum = self._has_lacked_quorum, True
         if is_again and self._waited > _HEARTBEATS_TO_HEAL * settings.heartbeat_timeout():
+            cut_off.sort(key=lambda each: (self._rank(each) is None, self._rank(each) or 0))
             ranks = [self._rank(each) for each in cut_off]
             names = [f"rank {rank} at {x.address}" for rank, x in zip(ranks, cut_off, strict=True)]
             raise cannot_go_on(
