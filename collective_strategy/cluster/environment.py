@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
+from collective_strategy.cluster import settings
 from collective_strategy.cluster.description import Cluster, address_of, checked_address
 
 _Variables: TypeAlias = Mapping[str, str]
@@ -36,6 +37,9 @@ _JOB_NAMES = frozenset(
         *("TF_CONFIG", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
         *("COLLECTIVE_RANK", "COLLECTIVE_COORDINATOR", "COLLECTIVE_TOKEN", "COLLECTIVE_HOST_GPUS"),
         *("COLLECTIVE_RESTARTS", "COLLECTIVE_VICTIM_FILE", "COLLECTIVE_MIN_WORKERS"),
+        *(settings.STARTED_BY_RUN, settings.JOB_ID),
+        *("HOROVOD_SIZE", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE"),
+        *("HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE", "HOROVOD_HOSTNAME"),
     }
 )
 _JOB_PREFIXES = (
@@ -94,7 +98,8 @@ def _from_own(variables: _Variables) -> Cluster:
     def no_default() -> str:
         raise ValueError("COLLECTIVE_COORDINATOR is not set")
 
-    return _cluster(variables, "COLLECTIVE_RANK", "COLLECTIVE_NUM_WORKERS", "", no_default)
+    job = variables.get(settings.JOB_ID, "")
+    return _cluster(variables, "COLLECTIVE_RANK", "COLLECTIVE_NUM_WORKERS", job, no_default)
 
 
 def _from_torchrun(variables: _Variables) -> Cluster:

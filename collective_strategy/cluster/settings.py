@@ -5,6 +5,10 @@ import os
 
 TRANSPORTS = ("auto", "nccl", "shm", "ucx")
 MIN_WORKERS = "COLLECTIVE_MIN_WORKERS"
+# `run` and `launch` set it to 1 in their workers. A cluster manager's variables that those inherit
+# then describe `run` itself, and not the worker.
+STARTED_BY_RUN = "COLLECTIVE_STARTED_BY_RUN"
+JOB_ID = "COLLECTIVE_JOB_ID"  # Tells apart jobs that have the same COLLECTIVE_COORDINATOR.
 
 
 def startup_timeout() -> float:
