@@ -4,9 +4,11 @@ Each worker has one device, and is called a rank. Calls are matched by their ord
 must make them in the same order.
 """
 
+from collective_strategy._horovod_run import run
 from collective_strategy.gradients import compression
 from collective_strategy.gradients.compression import Compression
 from collective_strategy.horovod import elastic
+from collective_strategy.horovod._alias import install_as_horovod
 from collective_strategy.horovod._ops import (
     Adasum,
     Average,
@@ -116,6 +118,7 @@ __all__ = [
     "grouped_reducescatter",
     "handle_average_backwards_compatibility",
     "init",
+    "install_as_horovod",
     "is_homogeneous",
     "is_initialized",
     "join",
@@ -133,6 +136,7 @@ __all__ = [
     "reducescatter",
     "remove_process_set",
     "rocm_built",
+    "run",
     "shutdown",
     "size",
     "size_op",

@@ -1,0 +1,1 @@
+"""Holds the names that Horovod shares between its frameworks."""
