@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from collective_strategy.cross_device.launcher import CollectiveReplicaLauncher
+from collective_strategy.gradients.codec import widened
 
 
 def adasum(launcher: CollectiveReplicaLauncher, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -23,7 +24,10 @@ def adasum(launcher: CollectiveReplicaLauncher, tensors: Sequence[tf.Tensor]) ->
     parts = tf.stack([_own_products(launcher, tensor, size) for tensor in tensors])
     [products] = launcher.all_reduce([parts], "sum", "Adasum")
     weights = tf.gather(_weights(products), rank, axis=1)
-    weighted = [tensor * tf.cast(weights[i], tensor.dtype) for i, tensor in enumerate(tensors)]
+    weighted = []
+    for index, tensor in enumerate(tensors):
+        wide = widened(tensor)  # A small tensor beside a large one has a large weight.
+        weighted.append(tf.cast(wide * tf.cast(weights[index], wide.dtype), tensor.dtype))
     return launcher.batch_all_reduce(weighted, "sum")
 
 

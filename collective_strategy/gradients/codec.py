@@ -70,12 +70,12 @@ class GradientCodec:
             value = merge_repeated_rows(value) if self.sparse == "merge" else value
             rows, context = self.encode(value.values)
             return tf.IndexedSlices(rows, value.indices, value.dense_shape), context
-        return self.compression.compress(_scaled(tf.convert_to_tensor(value), self.prescale))
+        return self.compression.compress(scaled(tf.convert_to_tensor(value), self.prescale))
 
     def decode(self, value: Value, context: object) -> Value:
         """Gives a reduced value the dtype and the scale that the caller expects."""
         return on_values(
-            lambda tensor: _scaled(self.compression.decompress(tensor, context), self.postscale),
+            lambda tensor: scaled(self.compression.decompress(tensor, context), self.postscale),
             value,
         )
 
@@ -87,9 +87,13 @@ def merge_repeated_rows(slices: tf.IndexedSlices) -> tf.IndexedSlices:
     return tf.IndexedSlices(rows, indices, slices.dense_shape)
 
 
-def _scaled(tensor: tf.Tensor, factor: float) -> tf.Tensor:
-    if factor == 1:
-        return tensor
+def scaled(tensor: tf.Tensor, factor: float) -> tf.Tensor:
+    """Multiplies by `factor` without first rounding that to an integer or to half precision."""
+    return tensor if factor == 1 else tf.cast(widened(tensor) * factor, tensor.dtype)
+
+
+def widened(tensor: tf.Tensor) -> tf.Tensor:
+    """Casts to a dtype that can hold a factor. In float16, 1e-8 would be 0 and 1e5 infinite."""
     if tensor.dtype.is_integer:
-        return tf.cast(tf.cast(tensor, tf.float64) * factor, tensor.dtype)
-    return tensor * factor
+        return tf.cast(tensor, tf.float64)
+    return tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor

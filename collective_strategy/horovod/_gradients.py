@@ -1,5 +1,6 @@
 """Reduces and accumulates gradients for the distributed optimizers and tapes."""
 
+import inspect
 import itertools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -15,7 +16,14 @@ from collective_strategy.gradients.reduce import Gradient, reduce_gradients
 from collective_strategy.horovod import _world
 from collective_strategy.horovod._ops import Adasum, Average, launcher_for, reduction_of
 from collective_strategy.horovod._sharing import tf_variable
-from collective_strategy.horovod._types import CompressorLike, Layers, Packs, Source, Variable
+from collective_strategy.horovod._types import (
+    CompressorLike,
+    Layer,
+    Layers,
+    Packs,
+    Source,
+    Variable,
+)
 
 _Result = TypeVar("_Result")
 
@@ -28,9 +36,21 @@ def key_of(source: Source) -> Hashable:
 def weights_of(local_layers: Layers | None) -> list[Variable]:
     """Returns the layers' trainable weights, or raises a ValueError if they are not layers."""
     layers = tf.nest.flatten([] if local_layers is None else local_layers)
-    if not all(hasattr(layer, "trainable_weights") for layer in layers):
+    if not all(
+        inspect.getattr_static(layer, "trainable_weights", None) is not None for layer in layers
+    ):
         raise ValueError(f"`local_layers` must be Keras layers, not {local_layers!r}.")
-    return [weight for layer in layers for weight in layer.trainable_weights]
+    return [
+        weight for layer in layers if shows_weights(layer) for weight in layer.trainable_weights
+    ]
+
+
+def shows_weights(layer: Layer) -> bool:
+    """Returns False for a model of tf_keras that refuses to list its weights before it is built."""
+    try:
+        return layer.weights is not None
+    except ValueError:
+        return False
 
 
 class Reducer:

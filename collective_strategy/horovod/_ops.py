@@ -14,7 +14,7 @@ from collective_strategy.cross_device import CollectiveReplicaLauncher
 from collective_strategy.cross_device.custom_gradients import attach_gradient
 from collective_strategy.cross_device.op_builder import named
 from collective_strategy.cross_device.values import TensorLike, Value
-from collective_strategy.gradients.codec import GradientCodec
+from collective_strategy.gradients.codec import GradientCodec, scaled, widened
 from collective_strategy.gradients.compression import Compression
 from collective_strategy.gradients.reduce import reduce_gradients
 from collective_strategy.horovod._types import CompressorLike
@@ -296,10 +296,10 @@ def reducescatter(
     codec = GradientCodec(compression, prescale=prescale_factor, postscale=postscale_factor)
 
     def gradient(upstream: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        whole = launcher.all_gather(upstream[0], 0, _GRADIENT)[0] * (
-            prescale_factor * postscale_factor
-        )
-        return [whole * tf.cast(launcher.place()[1], whole.dtype) if op == Sum else whole]
+        whole = launcher.all_gather(upstream[0], 0, _GRADIENT)[0]
+        wide = widened(whole)
+        wide = wide * tf.cast(launcher.place()[1], wide.dtype) if op == Sum else wide
+        return [tf.cast(scaled(wide, prescale_factor * postscale_factor), whole.dtype)]
 
     tensor = tf.convert_to_tensor(tensor)
     with named(name), _tf.record.stop_recording():

@@ -26,6 +26,7 @@ from collective_strategy.horovod._world import ProcessSet, global_process_set, g
 
 _Pair: TypeAlias = tuple[Gradient, tf.Variable]
 _Loss: TypeAlias = tf.Tensor | Callable[[], tf.Tensor]
+_Variables: TypeAlias = Sequence[tf.Variable] | Callable[[], Sequence[tf.Variable]]
 
 # These are kept beside the optimizers, because Keras would track and save attributes.
 _steppers: "weakref.WeakKeyDictionary[Optimizer, Stepper]" = weakref.WeakKeyDictionary()
@@ -177,8 +178,21 @@ class _Keras3(_Distributed):
         )
 
 
+def _weighted(loss: _Loss, weights: tf.Tensor, tape: tf.GradientTape | None) -> _Loss:
+    """Returns a loss whose gradient is that of `loss` with `weights` coming from upstream."""
+    if callable(loss):
+        return lambda: loss() * tf.stop_gradient(weights)
+    if tape is None:
+        return loss  # The optimizer says that a tensor needs its tape.
+    with tape:
+        return loss * tf.stop_gradient(weights)
+
+
 class _TFKeras(_Distributed):
-    """Makes a tf_keras optimizer reduce gradients when they are computed, or else when applied."""
+    """Makes a tf_keras optimizer reduce gradients when they are computed, or else when applied.
+
+    As in Horovod, it has the methods of both the current optimizers and the `legacy` ones.
+    """
 
     def _reduced(self, pairs: Iterable[_Pair]) -> list[_Pair]:
         """Reduces the gradients, and notes that `apply_gradients` must not do so again."""
@@ -189,20 +203,30 @@ class _TFKeras(_Distributed):
         return list(zip(grads, variables, strict=True))
 
     def compute_gradients(
+        self, loss: _Loss, var_list: _Variables, tape: tf.GradientTape | None = None
+    ) -> list[_Pair]:
+        base: KerasOptimizer = super()
+        if not hasattr(base, "compute_gradients"):
+            return self._compute_gradients(loss, var_list, tape=tape)
+        return self._reduced(base.compute_gradients(loss, var_list, tape))
+
+    def _compute_gradients(
         self,
         loss: _Loss,
-        var_list: Sequence[tf.Variable] | Callable[[], Sequence[tf.Variable]],
+        var_list: _Variables,
+        grad_loss: tf.Tensor | None = None,
         tape: tf.GradientTape | None = None,
     ) -> list[_Pair]:
-        if not hasattr(super(), "compute_gradients"):
-            return self._compute_gradients(loss, var_list, tape=tape)
-        return self._reduced(super().compute_gradients(loss, var_list, tape))  # type: ignore[misc]
-
-    def _compute_gradients(self, *args: object, **kwargs: object) -> list[_Pair]:
-        return self._reduced(super()._compute_gradients(*args, **kwargs))  # type: ignore[misc]
+        base: KerasOptimizer = super()
+        if hasattr(base, "_compute_gradients"):
+            return self._reduced(base._compute_gradients(loss, var_list, grad_loss, tape))
+        if grad_loss is not None:
+            loss = _weighted(loss, grad_loss, tape)
+        return self._reduced(base.compute_gradients(loss, var_list, tape))
 
     def get_gradients(self, loss: tf.Tensor, params: Sequence[tf.Variable]) -> list[Gradient]:
-        grads = super().get_gradients(loss, params)  # type: ignore[misc]
+        base: KerasOptimizer = super()
+        grads = getattr(base, "get_gradients", tf.gradients)(loss, params)
         return [grad for grad, _ in self._reduced(zip(grads, params, strict=True))]
 
     def apply_gradients(

@@ -75,6 +75,42 @@ class CollectivesTest(parameterized.TestCase):
         expected = [[1, -4, 3 * (size - 1) // 2], everyone[1], dense_sum(size) / size, *whole]
         close(evaluate(mode, others), [*expected, [np.float16(1.001)], [1]])
 
+    @on_ranks([2], on_gpus=False, mode=["eager", "function"], dtype=["float16", "bfloat16"])
+    def test_factors_are_not_rounded_to_half_precision(rank, size, mode, dtype):
+        half = tf.as_dtype(dtype).as_numpy_dtype
+        cases = [(20000, 1e-8), (0.001, 1e5), (3, 0.1), (7, 1.003)]
+
+        def every_way(x, **options):
+            rows = tf.IndexedSlices(x, tf.range(2), tf.constant([2]))
+            with tf.GradientTape(persistent=True) as tape:
+                tape.watch(x)
+                whole, part = hvd.allreduce(x, **options), hvd.reducescatter(x, **options)
+            return [
+                whole[0],
+                part[0],
+                tf.convert_to_tensor(hvd.allreduce(rows, **options))[0],
+                tape.gradient(whole, x, x)[0],
+                tape.gradient(part, x, x[:1])[0],
+            ]
+
+        def calls():
+            return [
+                every_way(tf.constant(np.full(2, value, half)), op=hvd.Sum, **{which: factor})
+                for value, factor in cases
+                for which in ("prescale_factor", "postscale_factor")
+            ]
+
+        got = np.float32(evaluate(mode, calls)).reshape(len(cases), -1)
+        for results, (value, factor) in zip(got, cases, strict=True):
+            exact = half(2 * np.float32(half(value)) * np.float32(factor))
+            np.testing.assert_array_equal(results, np.float32(exact))
+
+    @on_ranks([2], on_gpus=False)
+    def test_adasum_of_a_small_and_a_large_half_precision_tensor(rank, size):
+        everyone = np.float16([[0.001, 0], [1000, 1000]])
+        got = hvd.allreduce(everyone[rank], op=hvd.Adasum)
+        close([got], [adasum(list(np.float64(everyone)))], 1e-3)
+
     @on_ranks(mode=MODES)
     def test_moving_rows(rank, size, mode):
         uneven = [sample(r, r, 2) for r in range(size)]

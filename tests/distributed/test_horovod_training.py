@@ -343,6 +343,59 @@ class KerasTest(parameterized.TestCase):
             trained(lambda x: x, (X[:24], Y[:24]), 0, []),
         )
 
+    @on_ranks([2], on_gpus=False, kind=["sequential", "subclass", "local", "root_is_built"])
+    def test_broadcasting_a_tf_keras_model_that_its_first_step_builds(rank, size, kind):
+        import tf_keras
+
+        def part(units):
+            first = tf_keras.initializers.Constant(rank + 1)
+            return tf_keras.Sequential([tf_keras.layers.Dense(units, None, False, first)])
+
+        class Both(tf_keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.parts = [part(3), part(2)]
+
+            def call(self, x):
+                return self.parts[1](self.parts[0](x))
+
+        model = Both() if kind in ("subclass", "local") else tf_keras.Sequential([part(3), part(2)])
+        if kind == "root_is_built" and rank == 0:
+            model.build([None, 4])
+        optimizer = hvd_keras.PartialDistributedOptimizer(
+            tf_keras.optimizers.SGD(0.0), local_layers=model.parts[1] if kind == "local" else None
+        )
+        model.compile(optimizer, "mse")
+        model.fit(*shard(rank, size), 6, 1, 0, [callbacks.BroadcastGlobalVariablesCallback(0)])
+        last = rank + 1 if kind == "local" else 1
+        close(model.get_weights(), [np.ones((4, 3)), np.full((3, 2), last)])
+
+    @on_ranks([2], on_gpus=False, legacy=[False, True])
+    def test_every_way_to_ask_a_tf_keras_optimizer_for_gradients(rank, size, legacy):
+        import tf_keras
+
+        module, weight = (
+            tf_keras.optimizers.legacy if legacy else tf_keras.optimizers,
+            tf.Variable(3.0),
+        )
+        optimizer = hvd_keras.DistributedOptimizer(module.SGD(1.0), op=hvd.Sum)
+
+        def own():
+            return (rank + 1) * weight
+
+        with tf.GradientTape() as tape:
+            recorded = own()
+        pairs = [
+            *optimizer._compute_gradients(own, [weight], tf.constant(2.0)),
+            *optimizer._compute_gradients(recorded, [weight], tf.constant(4.0), tape),
+            *optimizer.compute_gradients(own, lambda: [weight]),
+            *optimizer._compute_gradients(own, var_list=[weight]),
+        ]
+        traced = tf.function(lambda: optimizer.get_gradients(own(), [weight]), autograph=False)
+        close([*(grad for grad, _ in pairs), *traced()], [6, 12, 3, 3, 3])
+        optimizer.apply_gradients(pairs[-1:])  # They are not summed again.
+        assert float(weight) == 0
+
 
 class StrategyOptionsTest(parameterized.TestCase):
     @on_each_worker(["3x1", "1x2", "1x2gpu"], mode=["eager", "function"])

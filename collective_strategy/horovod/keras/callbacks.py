@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from collective_strategy import horovod
-from collective_strategy.horovod._gradients import key_of
+from collective_strategy.horovod._gradients import key_of, shows_weights
 from collective_strategy.horovod._optimizers import stepper_of
 from collective_strategy.horovod._sharing import evaluated, keras_session, load, tf_variable
 from collective_strategy.horovod._types import Logs, Model, Variable
@@ -72,9 +72,9 @@ class BroadcastGlobalVariablesCallback(Callback):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self.broadcast_done = False
         # A rank that has loaded a checkpoint may be built while the others are not.
-        counts = horovod.allgather_object(len(self.model.weights), keras_session())
-        if len(set(counts)) == 1:
-            self._broadcast(self.model.weights)
+        weights = self.model.weights if shows_weights(self.model) else []
+        if len(set(horovod.allgather_object(len(weights), keras_session()))) == 1:
+            self._broadcast(weights)
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if not self.broadcast_done:
