@@ -1,0 +1,26 @@
+"""The tutorial's script with a strategy. It runs on any number of workers, CPUs or GPUs."""
+
+import keras
+import tensorflow as tf
+from sklearn.datasets import load_digits
+
+from collective_strategy import CollectiveStrategy
+
+strategy = CollectiveStrategy()
+
+keras.utils.set_random_seed(0)
+images, labels = load_digits(return_X_y=True)
+rows = tf.data.Dataset.from_tensor_slices((images.astype("float32") / 16, labels))
+train = rows.skip(300).shuffle(1500, seed=0).batch(64)
+test = rows.take(300).batch(64)
+
+with strategy.scope():
+    model = keras.Sequential(
+        [keras.Input((64,)), keras.layers.Dense(128, "relu"), keras.layers.Dense(10, "softmax")]
+    )
+    model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy")
+
+model.fit(train, epochs=5, shuffle=False, verbose=2)  # The dataset shuffles itself.
+loss = model.evaluate(test, verbose=0)
+if strategy.is_chief:
+    print(f"Test loss: {loss:.4f} on {strategy.num_replicas_in_sync} replicas")
