@@ -9,7 +9,7 @@ CXX_FILES := $(shell find native tests benchmarks -name '*.cc' -o -name '*.h')
 TOOLS := .venv/tools-installed
 BUILT := .venv/package-built
 
-.PHONY: build demo gpu-demo test slow-test bazel-test gpu-test soak lint format bench clean
+.PHONY: build demo gpu-demo test slow-test bazel-test gpu-test soak docs lint format bench clean
 
 build: $(BUILT)
 
@@ -44,6 +44,10 @@ gpu-test:
 soak: $(BUILT)
 	python -m tests.support.soak
 	python -m tests.support.chaos
+
+# The manual, as a site in build/site. A broken link, anchor or docstring fails it.
+docs: $(TOOLS)
+	mkdocs build --strict
 
 lint: $(TOOLS)
 	ruff check .

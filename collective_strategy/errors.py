@@ -21,7 +21,12 @@ _Error = TypeVar("_Error", bound=BaseException)
 
 
 class Fault(NamedTuple):
-    """The fields of an exception. `worker` is None if no single one is known to be at fault."""
+    """The two fields that an exception gets, as `error.cause` and `error.worker`.
+
+    Attributes:
+        cause: The kind of fault, such as "left", "silent", "timeout" or "mismatch".
+        worker: The rank of the worker at fault, or None if no single one is known to be.
+    """
 
     cause: Cause
     worker: int | None
