@@ -9,6 +9,7 @@ import tensorflow as tf
 from collective_strategy.distribute.handover import Variables
 from collective_strategy.partition import PartitionedFunction
 from collective_strategy.partition.agreement import Draws
+from collective_strategy.partition.function import TraceKey
 from collective_strategy.partition.tracer import Signature
 
 Traces = dict[str, list[Signature]]
@@ -18,7 +19,7 @@ class _Exported(NamedTuple):
     traces: Traces
     variables: list[np.ndarray]
     also_used: list[np.ndarray]
-    draws: dict[str, dict[int, Draws]]
+    draws: dict[str, dict[TraceKey, Draws]]
 
 
 class Trainee:

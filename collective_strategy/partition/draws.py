@@ -61,6 +61,13 @@ def is_draw(node: Node) -> bool:
     return is_stateless or node.effect is Effect.DRAW
 
 
+def is_seeded(node: Node) -> bool:
+    """Whether this is a stateful draw of all workers that gives the same numbers in every run."""
+    if node.effect is not Effect.DRAW or node.is_private:
+        return False
+    return any(node.attributes[name].i for name in ("seed", "seed2") if name in node.attributes)
+
+
 def plan_all_rows(node: Node) -> NodePlan:
     """Plans a draw of all rows, for a node with a generator in its kernel.
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import gc
 import itertools
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -16,11 +17,11 @@ from collective_strategy.devices.names import is_gpu
 from collective_strategy.distribute import drift
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input.global_batch import GlobalBatch
-from collective_strategy.logs import warn_once
+from collective_strategy.logs import ParityWarning, warn_once
 from collective_strategy.partition import costs, effects, reading
 from collective_strategy.partition.agreement import Agreement, Draws
 from collective_strategy.partition.commit import Undo, hold_back_writes
-from collective_strategy.partition.draws import KernelGenerator
+from collective_strategy.partition.draws import KernelGenerator, is_seeded
 from collective_strategy.partition.emitter import Emitter
 from collective_strategy.partition.fusion import simplify_updates
 from collective_strategy.partition.layouts import WHOLE, CannotPartitionError, Fact, Split
@@ -34,6 +35,9 @@ from collective_strategy.partition.schedule import Scheduler
 from collective_strategy.partition.tracer import Signature, Tracer
 
 _Concrete: TypeAlias = tf.types.experimental.ConcreteFunction
+# A trace's number in the tracer, and whether it serves a whole dataset. On one device, the loop
+# over a dataset has its own copy of the trace, with its own generators.
+TraceKey: TypeAlias = tuple[int, bool]
 _NOTABLE_BYTES = 256 << 10  # Below this, a gather takes about as long as an empty collective.
 _NOTABLE_SHORT_BATCHES = 3  # In a row. One at the end of each epoch costs nothing.
 _COMPOSITE_INPUT = Node("an input that is ragged, sparse or not one row for each example", [])
@@ -55,20 +59,26 @@ class PartitionedFunction:
         self.last_plan: Plan | None = None
         self._strategy, self.tracer = strategy, Tracer(strategy, step, is_compiled)
         self._target = Target(any(map(is_gpu, strategy.extended.worker_devices)), is_compiled)
-        self._traces: dict[int, _Trace] = {}  # By their numbers in the tracer.
-        self._earlier_draws: dict[int, Draws] = {}
+        self._traces: dict[TraceKey, _Trace] = {}
+        self._earlier_draws: dict[TraceKey, Draws] = {}
         self._generation = generation_of(strategy.group)
         self._runs: dict[Hashable, _Run] = {}
         self._short_batches = 0
 
-    def __call__(self, batch: GlobalBatch) -> Nest:
-        """Runs the step on `batch`. All workers must call it, and each gets the whole result."""
-        signature = batch.signature()
+    def __call__(self, batch: GlobalBatch, per_dataset: bool = False) -> Nest:
+        """Runs the step on `batch`. All workers must call it, and each gets the whole result.
+
+        Args:
+            per_dataset: Whether one device would trace for the element spec of the batch's
+                dataset, as it does when it reads the batch inside a `tf.function`.
+        """
+        dataset_specs = batch.dataset_specs if per_dataset else None
+        signature = batch.signature(), dataset_specs
         if self._generation != generation_of(self._strategy.group):
             self.take_draws(self.draws())
         if signature not in self._runs:
             with _collector_paused():
-                trace = self._trace(batch)
+                trace = self._trace(batch, dataset_specs is not None)
                 self.last_plan = trace.plan(batch)
                 self._runs[signature] = trace.prepare(self.last_plan, batch)
         self._short_batches = 0 if all(batch.counts) else self._short_batches + 1
@@ -78,6 +88,10 @@ class PartitionedFunction:
                 "every replica computes all of each. The result is right; a larger batch is faster."
             )
         return self._runs[signature](batch)
+
+    def seeded_draw(self) -> Node | None:
+        """Returns a stateful random op of the step that has a seed, if there is one."""
+        return next((node for each in self._traces.values() for node in each.seeded_draws), None)
 
     def restart_draws(self) -> None:
         """Restarts the random draws, as `tf.random.set_seed` does to a function on one device.
@@ -93,35 +107,51 @@ class PartitionedFunction:
                 generator.restart()
                 arguments[:] = generator.arguments()
 
-    def draws(self) -> dict[int, Draws]:
+    def draws(self) -> dict[TraceKey, Draws]:
         """Returns where the random draws of each trace have got to."""
         return self._earlier_draws | {n: each.agreement.draws() for n, each in self._traces.items()}
 
-    def take_draws(self, draws: dict[int, Draws]) -> None:
+    def take_draws(self, draws: dict[TraceKey, Draws]) -> None:
         """Drops the plans, which hold the group's ranks. The next ones go on from these draws."""
         self._earlier_draws, self._generation = draws, generation_of(self._strategy.group)
         self._traces, self._runs, self.variables = {}, {}, {}
 
-    def _trace(self, batch: GlobalBatch) -> "_Trace":
-        number = self.tracer.number_for(Signature.of(batch))
-        if number not in self._traces:
-            function, earlier = self.tracer.traces[number], self._earlier_draws.get(number)
-            trace = self._traces[number] = _Trace(self._strategy, function, self._target, earlier)
+    def _trace(self, batch: GlobalBatch, per_dataset: bool) -> "_Trace":
+        number = self.tracer.number_for_dataset(batch) if per_dataset else None
+        is_of_dataset = number is not None
+        if number is None:
+            number = self.tracer.number_for(Signature.of(batch))
+        key = number, is_of_dataset
+        if key not in self._traces:
+            function, earlier = self.tracer.traces[number], self._earlier_draws.get(key)
+            trace = _Trace(self._strategy, function, self._target, earlier, is_of_dataset)
+            self._traces[key] = trace
             self.variables.update((id(each), each) for each in trace.variables)
-        return self._traces[number]
+        return self._traces[key]
 
 
 class _Trace:
     """One trace of the step, and the graphs that have been made from it."""
 
     def __init__(
-        self, strategy: GroupStrategy, function: _Concrete, target: Target, earlier: Draws | None
+        self,
+        strategy: GroupStrategy,
+        function: _Concrete,
+        target: Target,
+        earlier: Draws | None,
+        is_of_dataset: bool,
     ) -> None:
         self._strategy, self._function, self._target = strategy, function, target
         self._group = strategy.group
         program = self._program = reading.read(function, target.is_compiled)
         agreement = self.agreement = Agreement(program, self._group, earlier)
         self.generators = [node.generator for node in program.body.walk() if node.generator]
+        self.seeded_draws = (
+            [] if target.is_compiled else list(filter(is_seeded, program.body.walk()))
+        )
+        # Static shapes run faster, and the first batch's are usually those of most. But a graph
+        # for them alone would not share the generators that are in kernels.
+        self._fixes_first_shapes = is_of_dataset and all(x.generator for x in self.seeded_draws)
         self._can_split = agreement.can_split
         self._resources = Resources(strategy, program, function.variables)
         self._resources.make_whole_during_step(agreement.captures)
@@ -169,10 +199,13 @@ class _Trace:
         is_split = [isinstance(plan.facts[each].layout, Split) for each in arguments]
         counts = batch.counts if any(is_split) else (1,) * len(batch.counts)
         edges = tuple(itertools.accumulate(counts, initial=0))
-        shapes = [plan.facts[v].shape if self._target.is_compiled else v.shape for v in arguments]
+        is_fixed = self._target.is_compiled or (self._fixes_first_shapes and not self._graphs)
+        shapes = [plan.facts[v].shape if is_fixed else v.shape for v in arguments]
         is_static = all(s and s[0] for s, split in zip(shapes, is_split, strict=True) if split)
         key = plan.key(), tuple(shapes), edges if is_static else None
         if key not in self._graphs:
+            if self._graphs:
+                self._report_restarted_draws()
             specs = [tf.TensorSpec([len(edges)], tf.int32)] * (not is_static)
             for launcher in self._group.launchers:
                 count = counts[launcher.rank] if is_static else None
@@ -190,6 +223,17 @@ class _Trace:
         with tf.device(HOST):
             first = [] if is_static else [tf.constant(edges)]
         return _Run(*self._graphs[key], first, any(is_split), self._finish)
+
+    def _report_restarted_draws(self) -> None:
+        """Warns of a draw that keeps its generator in its kernel, of which each graph has one."""
+        for node in (each for each in self.seeded_draws if not each.generator):
+            warnings.warn(
+                f"The seeded {node.kind} {where(node)} starts its numbers again for a batch of "
+                "another shape, where on one device it would go on. Draw with `keras.random` or a "
+                "`tf.random.Generator`, or give all batches one shape.",
+                ParityWarning,
+                stacklevel=1,
+            )
 
     def _finish(self, results: list[tf.Tensor]) -> Nest:
         if self._may_drift:

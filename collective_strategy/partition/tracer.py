@@ -10,8 +10,9 @@ from collective_strategy.cross_device.values import Nest
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.distribute.input.global_batch import GlobalBatch, restructured
 from collective_strategy.errors import blame
-from collective_strategy.partition import reading
+from collective_strategy.partition import effects, reading
 from collective_strategy.partition.agreement import StepsDifferError, digest_of_training
+from collective_strategy.partition.program import Effect
 from collective_strategy.partition.resources import by_handles, variable_behind
 from collective_strategy.partition.tracing import as_one_device
 
@@ -47,20 +48,46 @@ class Tracer:
         self._functions: dict[str, tf.types.experimental.PolymorphicFunction] = {}
         self.traces: list[tf.types.experimental.ConcreteFunction] = []
         self.signatures: list[Signature] = []
+        self._has_draws: bool | None = None  # Judged by the first trace.
+
+    def number_for_dataset(self, batch: GlobalBatch) -> int | None:
+        """Returns the place of the trace for all of the batch's dataset, if the step needs one.
+
+        It does if it has a stateful random op, whose numbers start again in each trace. Any other
+        step gives the same result from a trace for the batch's own shapes, which runs faster.
+        """
+        own = Signature.of(batch)
+        whole = own._replace(specs=list(batch.dataset_specs or ()))
+        if not self.traces:
+            # A tf.function's later traces depend on its earlier ones, so this one starts apart.
+            trial = self._new_function(own.structure)
+            self._has_draws = self._draws(trial.get_concrete_function(*own.specs))
+            if whole.specs == own.specs or not self._has_draws:
+                self._functions[batch.outline] = trial
+        elif self._has_draws is None:
+            self._has_draws = self._draws(self.traces[0])
+        return self.number_for(whole) if self._has_draws else None
+
+    def _draws(self, trace: tf.types.experimental.ConcreteFunction) -> bool:
+        """Whether a stateful draw affects the training. All workers get the same answer."""
+        body = reading.read(trace, self._is_compiled).body
+        essential = effects.find_live(body, effects.CHANGES)
+        return any(node.effect is Effect.DRAW and node in essential for node in body.walk())
+
+    def _new_function(self, structure: Nest) -> tf.types.experimental.PolymorphicFunction:
+        strategy, step = self._strategy, self._step
+
+        @tf.autograph.experimental.do_not_convert
+        def one_step(*leaves: tf.Tensor) -> Nest:
+            return as_one_device(strategy, lambda: step(restructured(structure, leaves)))
+
+        return tf.function(one_step, reduce_retracing=True, jit_compile=self._is_compiled)
 
     def number_for(self, signature: Signature) -> int:
         """Returns the place in `traces` of the one that serves a batch. It may have to make it."""
-        structure, outline = signature.structure, repr(signature.structure)
+        outline = repr(signature.structure)
         if outline not in self._functions:
-            strategy, step = self._strategy, self._step
-
-            @tf.autograph.experimental.do_not_convert
-            def one_step(*leaves: tf.Tensor) -> Nest:
-                return as_one_device(strategy, lambda: step(restructured(structure, leaves)))
-
-            self._functions[outline] = tf.function(
-                one_step, reduce_retracing=True, jit_compile=self._is_compiled
-            )
+            self._functions[outline] = self._new_function(signature.structure)
         trace = self._functions[outline].get_concrete_function(*signature.specs)
         if not any(each.graph is trace.graph for each in self.traces):
             if self._strategy.extended.regrouper:

@@ -39,6 +39,8 @@ class GlobalBatch:
 
     Attributes:
         notes: What each worker sent along with this batch.
+        dataset_specs: The specs of the leaves that all batches of its dataset fit. None if it is
+            not from a dataset that one device could have read.
         structure: The batch, with whether each leaf is data in its place.
         outline: The structure as text.
     """
@@ -52,6 +54,7 @@ class GlobalBatch:
     ) -> None:
         self.counts = tuple(counts)
         self.notes: Sequence[bytes] = ()
+        self.dataset_specs: tuple[tf.TypeSpec, ...] | None = None
         self._own = [_leaves(each) for each in own]
         self._shapes, self._fetch = shapes, fetch
         self.structure = tf.nest.map_structure(_is_leaf, own[0])
@@ -138,6 +141,7 @@ def read_batch(group: Group, iterator: Iterator[Nest], note: bytes = b"") -> Glo
     else:
         result = _from_shared_rows(group, own, step.lengths)
     result.notes = step.notes
+    result.dataset_specs = source.batch_specs if is_shared else None
     return result
 
 

@@ -157,6 +157,12 @@ class SharedBatchIterator(_OverSource, BaseIterator):
         self._begin()
         return self._source, *(each.handle for each in self._cells)
 
+    @functools.cached_property
+    def batch_specs(self) -> tuple[tf.TypeSpec, ...]:
+        """The dataset's own specs for the leaves of a whole batch, less those that are None."""
+        specs = tf.nest.flatten(self._layout.batch)
+        return tuple(x for x in specs if not isinstance(x, tf.NoneTensorSpec | tf.OptionalSpec))
+
     # Reading
 
     def get_next(self, name: str | None = None) -> Nest:

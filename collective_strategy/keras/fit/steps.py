@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -22,12 +23,15 @@ from collective_strategy.keras.fit import differences
 from collective_strategy.keras.fit.progress import Fit
 from collective_strategy.keras.fit.state import ModelState
 from collective_strategy.keras.tables.table_layers import is_sharded
-from collective_strategy.logs import warn_once
+from collective_strategy.logs import ParityWarning, warn_once
 from collective_strategy.partition.agreement import StepsDifferError
 from collective_strategy.partition.commit import Undo
+from collective_strategy.partition.locations import where
 from collective_strategy.partition.tracer import Signature
 
 _Step = Callable[[Nest], Nest]
+# Later releases do so only with `steps_per_execution` above 1.
+_ALWAYS_READS_IN_GRAPH = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
 
 
 def bars_xla(original: Original, model: keras.Model) -> bool:
@@ -140,6 +144,10 @@ class _Runner:
         self._is_eager, self.times_reseeded = model.run_eagerly, 0
         self.function = partition.PartitionedFunction(self._strategy, step, bool(model.jit_compile))
         self.name, self._first_eager_batch = name, list[Signature]()
+        steps, is_predict = model.steps_per_execution, name == "predict"
+        self._per_dataset = not is_predict and (steps > 1 or _ALWAYS_READS_IN_GRAPH)
+        # Whether Keras's graph for one device holds several copies of the step.
+        self._is_unrolled = steps > 1 and (is_predict or model.unrolled_steps_per_execution > 1)
         ModelState.of(model).trainee.runners[name] = self
 
     def on_next(self, iterator: Iterator[Nest], admits: bool = False) -> list[Nest]:
@@ -168,10 +176,19 @@ class _Runner:
                 self.times_reseeded = state.times_reseeded
                 self.function.restart_draws()
             try:
-                outputs = self.function(batch)
+                outputs = self.function(batch, self._per_dataset)
             except StepsDifferError:
                 differences.require_same_layers(self._model)  # Its error names the layer.
                 raise
+            if self._is_unrolled and (draw := self.function.seeded_draw()):
+                self._is_unrolled = False  # It is said once.
+                warnings.warn(
+                    f"The seeded {draw.kind} {where(draw)} draws other numbers than on one device, "
+                    "where Keras gives each of the `steps_per_execution` steps its own copy of "
+                    "it. Draw with `keras.random` or a Keras layer, or leave that setting at 1.",
+                    ParityWarning,
+                    stacklevel=1,
+                )
             state.also_used.update(self.function.variables)
             return outputs
 
