@@ -47,7 +47,7 @@ soak: $(BUILT)
 
 # The manual, as a site in build/site. A broken link, anchor or docstring fails it.
 docs: $(TOOLS)
-	mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 lint: $(TOOLS)
 	ruff check .
