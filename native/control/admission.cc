@@ -83,7 +83,16 @@ void Coordinator::HandleStranger(Peer& peer, Message message, Reader& frame) {
   listener_guard_.reset();
   listener_ = Descriptor();
   for (Peer* worker : workers_) worker->silence = 0;
-  SendToAll(Message::kStart, config_.patience.heartbeat_seconds);
+  SendToAll(Message::kStart, config_.patience.heartbeat_seconds, FindOutwardIp());
+}
+
+// It is loopback only if all have come that way. The last rank is the likeliest to be elsewhere.
+std::string Coordinator::FindOutwardIp() const {
+  for (int rank = config_.num_workers - 1; rank > 0; --rank) {
+    const std::string ip = workers_[rank]->link.own_ip();
+    if (!IsLoopback(ip)) return ip;
+  }
+  return config_.num_workers > 1 ? workers_.back()->link.own_ip() : "";
 }
 
 // The token comes first, so that only those who have it learn anything about the job.

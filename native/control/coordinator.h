@@ -69,6 +69,7 @@ class Coordinator {
   void TurnAway(Peer& peer, const std::string& why);
   std::string DescribeMissing() const;
   int FirstMissing() const;
+  std::string FindOutwardIp() const;
 
   void AddPart(Peer& peer, Reader& frame);
   void Withdraw(Peer& peer, Reader& frame);

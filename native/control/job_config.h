@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "native/core/supervisor.h"
 
@@ -18,6 +19,9 @@ struct JobConfig {
   // A MAC of a message under the job's token, or null if it has none. Any thread may call it, but
   // only while the job starts.
   std::function<std::string(const std::string&)> sign = nullptr;
+  // Where else rank 0 may be, if it is not found at `address`. They are tried in turn.
+  std::vector<std::string> other_addresses = {};
+  bool on_one_host = false;  // Whether all workers are known to be.
 };
 
 }  // namespace collective

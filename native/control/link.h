@@ -41,6 +41,7 @@ class Link {
   // Whether any bytes have come since the last time. A long frame is no silence.
   bool TakeHeard() { return std::exchange(heard_, false); }
   pollfd Watch() const;
+  std::string own_ip() const { return OwnIp(socket_); }
 
  private:
   void Queue(const std::string& frame);

@@ -13,7 +13,7 @@
 namespace collective::control {
 
 inline constexpr uint64_t kMagic = 0x3176746c'6c6f63c5;
-inline constexpr uint32_t kProtocolVersion = 5;
+inline constexpr uint32_t kProtocolVersion = 6;
 
 inline constexpr size_t kMaxGreetingBytes = 4 << 10;  // Until a connection is known to be a worker.
 inline constexpr size_t kMaxFrameBytes = 32 << 20;
@@ -32,7 +32,8 @@ enum class Message : uint8_t {
   kWelcome,    // coordinator: its own signature of them
   kRejected,   // coordinator: why; and to a worker that was admitted, the one that left
   kWaiting,    // coordinator: who has not come yet, in words; the first such worker
-  kStart,      // coordinator: the seconds of silence after which a worker is lost
+  kStart,      // coordinator: the seconds of silence after which a worker is lost; the IP
+               // address at which the workers have reached it, or "" if it is alone
   kCalledOff,  // coordinator, in place of kStart: the Error that keeps the job from starting
   // From a worker.
   kPart,      // group id, rank in the group, group size, bytes

@@ -1,5 +1,6 @@
 #include "native/control/socket.h"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -20,10 +21,12 @@ namespace {
 constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 // After this long, a host's next address gets its turn.
 constexpr double kConnectSeconds = 5;
+// A host that has just started may take this long to learn its own name.
+constexpr double kNameSeconds = 5;
 
 using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
-Addresses Resolve(const std::string& address, std::string& why_not) {
+std::pair<std::string, std::string> SplitHostAndPort(const std::string& address) {
   const size_t colon = address.rfind(':');
   std::string host = address.substr(0, colon);
   const std::string port = colon == std::string::npos ? "" : address.substr(colon + 1);
@@ -33,7 +36,11 @@ Addresses Resolve(const std::string& address, std::string& why_not) {
     Fail(ErrorKind::kInvalid, "'", address, "' is not an address of the form host:port");
   }
   if (host.front() == '[' && host.back() == ']') host = host.substr(1, host.size() - 2);
+  return {host, port};
+}
 
+Addresses Resolve(const std::string& address, std::string& why_not) {
+  const auto [host, port] = SplitHostAndPort(address);
   addrinfo hints{}, *found = nullptr;
   hints.ai_socktype = SOCK_STREAM;
   if (const int code = getaddrinfo(host.c_str(), port.c_str(), &hints, &found)) {
@@ -45,8 +52,7 @@ Addresses Resolve(const std::string& address, std::string& why_not) {
   return Addresses(found, freeaddrinfo);
 }
 
-void Enable(const Descriptor& socket, int level, int option) {
-  const int on = 1;
+void Enable(const Descriptor& socket, int level, int option, int on = 1) {
   setsockopt(socket.get(), level, option, &on, sizeof on);
 }
 
@@ -82,27 +88,59 @@ std::string_view HostBytes(const sockaddr* address) {
       .substr(IN6_IS_ADDR_V4MAPPED(&host) ? 12 : 0);
 }
 
+// Whether whoever wrote this host meant loopback, unlike one who wrote the machine's name.
+bool SpellsLoopback(const std::string& host) {
+  in6_addr number;
+  return inet_pton(AF_INET, host.c_str(), &number) == 1 || host.find(':') != std::string::npos ||
+         host.rfind("localhost", 0) == 0 || host == "ip6-localhost" || host == "ip6-loopback";
+}
+
+bool IsWildcard(std::string_view ip) { return ip.find_first_not_of('\0') == ip.npos; }
+
 }  // namespace
 
-Descriptor Listen(const std::string& address, const Wait& wait) {
+std::string WhyListenEverywhere(const std::string& address, bool on_one_host, const Wait& wait) {
   std::string why_not;
   Addresses found = Resolve(address, why_not);
-  for (; !found && !wait.expired(); found = Resolve(address, why_not)) {
+  for (const Wait grace(std::min(kNameSeconds, wait.seconds() / 2)); !found && !grace.expired();
+       found = Resolve(address, why_not)) {
     if (wait.cancelled()) Fail(ErrorKind::kCancelled, "the start-up was cancelled");
     std::this_thread::sleep_for(10 * kPollInterval);
   }
+  if (!found) return Concat("is a name that this host cannot look up (", why_not, ")");
   for (const addrinfo* entry = found.get(); entry; entry = entry->ai_next) {
-    Descriptor listener(socket(entry->ai_family, SOCK_STREAM | kFlags, 0));
-    if (listener) Enable(listener, SOL_SOCKET, SO_REUSEADDR);
-    if (listener && bind(listener.get(), entry->ai_addr, entry->ai_addrlen) == 0 &&
-        listen(listener.get(), SOMAXCONN) == 0) {
-      return listener;
-    }
-    const bool taken = errno == EADDRINUSE;
-    why_not = ErrnoText();
-    if (taken) break;  // The other workers would reach whoever has it.
+    const std::string_view ip = HostBytes(entry->ai_addr);
+    if (IsLoopback(ip) && !on_one_host && !SpellsLoopback(SplitHostAndPort(address).first))
+      return "means loopback on this host";
+    if (IsWildcard(ip) || !FindInterface(ip).name.empty()) return "";
   }
-  Fail(ErrorKind::kSystem, "rank 0 cannot listen on ", address, ": ", why_not);
+  return "is not an address of this host";
+}
+
+Descriptor Listen(const std::string& address, bool everywhere) {
+  std::string why_not;
+  const auto try_at = [&](const std::string& where) {
+    const Addresses found = Resolve(where, why_not);
+    for (const addrinfo* entry = found.get(); entry; entry = entry->ai_next) {
+      Descriptor listener(socket(entry->ai_family, SOCK_STREAM | kFlags, 0));
+      if (listener) Enable(listener, SOL_SOCKET, SO_REUSEADDR);
+      if (listener && everywhere) Enable(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+      if (listener && bind(listener.get(), entry->ai_addr, entry->ai_addrlen) == 0 &&
+          listen(listener.get(), SOMAXCONN) == 0) {
+        return listener;
+      }
+      const bool taken = errno == EADDRINUSE;
+      why_not = ErrnoText();
+      // The other workers would reach whoever has it.
+      if (taken) Fail(ErrorKind::kSystem, "rank 0 cannot listen on ", address, ": ", why_not);
+    }
+    return Descriptor();
+  };
+  const std::string port = SplitHostAndPort(address).second;
+  Descriptor listener = try_at(everywhere ? "[::]:" + port : address);
+  if (!listener && everywhere) listener = try_at("0.0.0.0:" + port);  // The host has no IPv6.
+  if (!listener) Fail(ErrorKind::kSystem, "rank 0 cannot listen on ", address, ": ", why_not);
+  return listener;
 }
 
 Descriptor Accept(const Descriptor& listener) {
@@ -139,13 +177,19 @@ std::pair<Descriptor, Descriptor> ConnectedPair() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-Interface FindInterface(const Descriptor& socket) {
+std::string OwnIp(const Descriptor& socket) {
   sockaddr_storage own{};
   socklen_t length = sizeof own;
   getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own), &length);
-  const std::string_view host = HostBytes(reinterpret_cast<sockaddr*>(&own));
-  const bool ipv6 = host.size() == 16;
-  const bool loopback = ipv6 ? host == std::string(15, 0) + '\1' : host.substr(0, 1) == "\x7f";
+  return std::string(HostBytes(reinterpret_cast<sockaddr*>(&own)));
+}
+
+bool IsLoopback(std::string_view ip) {
+  return ip.size() == 16 ? ip == std::string(15, 0) + '\1' : ip.substr(0, 1) == "\x7f";
+}
+
+Interface FindInterface(std::string_view ip) {
+  const bool ipv6 = ip.size() == 16, loopback = IsLoopback(ip);
   Interface found{loopback ? "lo" : "", loopback, ipv6};
   ifaddrs* all = nullptr;
   if (loopback) return found;
@@ -155,7 +199,7 @@ Interface FindInterface(const Descriptor& socket) {
   }
   for (const ifaddrs* entry = all; entry; entry = entry->ifa_next) {
     const std::string name = entry->ifa_name;  // A second address has a label, as in "eth0:1".
-    if (HostBytes(entry->ifa_addr) == host) found.name = name.substr(0, name.find(':'));
+    if (HostBytes(entry->ifa_addr) == ip) found.name = name.substr(0, name.find(':'));
   }
   freeifaddrs(all);
   return found;

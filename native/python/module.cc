@@ -35,8 +35,11 @@ bool IsTrue(const py::object& predicate) {
 std::unique_ptr<Job> StartJob(int rank, int num_workers, const std::string& address,
                               const std::string& name, const std::string& token,
                               double startup_timeout, double heartbeat_timeout,
-                              double warning_interval, const py::object& abandon) {
+                              double warning_interval, const py::object& abandon,
+                              const std::vector<std::string>& other_addresses, bool on_one_host) {
   JobConfig config{rank, num_workers, address, name, startup_timeout};
+  config.other_addresses = other_addresses;
+  config.on_one_host = on_one_host;
   config.patience = {heartbeat_timeout, warning_interval};
   if (!token.empty()) {
     py::module_::import("hmac");  // Here, where a failure can be raised.
@@ -69,6 +72,34 @@ std::vector<std::shared_ptr<Communicator>> Connect(Job& job,
   return communicators;
 }
 
+std::string WhyListenEverywhere(const std::string& address, bool on_one_host, double seconds) {
+  std::string why;
+  RunInterruptibly([&](const auto& cancelled) {
+    why = control::WhyListenEverywhere(address, on_one_host, Wait(seconds, cancelled));
+  });
+  return why;
+}
+
+std::string ProbeUcxVersion(const std::string& file) {
+  constexpr char kScript[] =
+      "import ctypes, sys\n"
+      "version = ctypes.c_uint(), ctypes.c_uint(), ctypes.c_uint()\n"
+      "ctypes.CDLL(sys.argv[1]).ucp_get_version(*map(ctypes.byref, version))\n"
+      "print(*(part.value for part in version), sep='.', end='')";
+  const WithGil acquire;
+  try {
+    const py::object python = py::module_::import("sys").attr("executable");
+    const py::object run = py::module_::import("subprocess").attr("run");
+    const py::tuple command = py::make_tuple(python, "-I", "-S", "-c", kScript, file);
+    return run(command, "capture_output"_a = true, "timeout"_a = 60)
+        .attr("stdout")
+        .cast<std::string>();
+  } catch (const py::error_already_set& error) {
+    Fail(ErrorKind::kSystem, "cannot find the version of ", file, " (", error.what(),
+         "). Name the UCX to use in COLLECTIVE_UCX_LIBRARY.");
+  }
+}
+
 // What a job of this worker alone would choose, and why.
 std::pair<std::string, std::string> ChooseAlone(const std::vector<std::string>& devices,
                                                 const std::string& transport) {
@@ -94,7 +125,10 @@ PYBIND11_MODULE(native, module) {
   module.def("_find_nccl",
              [] { return std::pair(nccl::Nccl().path, nccl::VersionText(nccl::Nccl().version)); });
   module.def("_find_cuda", [] { return nccl::Cuda().path; });
-  module.def("_find_ucx", ucx::DescribeLibrary);
+  ucx::SetVersionProbe(ProbeUcxVersion);
+  module.def("_find_ucx", ucx::DescribeLibrary, py::call_guard<WithoutGil>());
+  module.def("_why_listen_everywhere", WhyListenEverywhere, "address"_a, "on_one_host"_a,
+             "seconds"_a);
   module.def("_set_live_ranks", SetLiveRanks, "ranks"_a);
   module.def("_take_compiled_failures", TakeCompiledFailures);
   const auto without_gil = py::call_guard<WithoutGil>();
@@ -107,7 +141,8 @@ PYBIND11_MODULE(native, module) {
       .def(py::init(&StartJob), "rank"_a = 0, "num_workers"_a = 1, "address"_a = "", py::kw_only(),
            "name"_a = "", "token"_a = "", "startup_timeout"_a = JobConfig().startup_seconds,
            "heartbeat_timeout"_a = Patience().heartbeat_seconds,
-           "warning_interval"_a = Patience().warning_seconds, "_abandon"_a = py::none())
+           "warning_interval"_a = Patience().warning_seconds, "_abandon"_a = py::none(),
+           "_other_addresses"_a = std::vector<std::string>(), "_on_one_host"_a = false)
       .def_property_readonly("rank", &Job::rank)
       .def_property_readonly("num_workers", &Job::num_workers)
       .def_property_readonly("local_rank", &Job::local_rank)

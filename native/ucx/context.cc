@@ -52,9 +52,9 @@ ucp_context_h MakeContext(const Settings& settings) {
   ucx.Check(ucx.ucp_config_read(nullptr, nullptr, &config), "read the UCX_ variables");
   const std::shared_ptr<ucp_config_t> release(config, ucx.ucp_config_release);
   for (const auto& [name, value] : settings) {
-    // Older versions take a transport's settings without its prefix, and lack the one on bridges.
+    // Older versions take a transport's settings without its prefix. That on bridges came in 1.16.
     const bool bare = ucx.minor_version < 17 && name.rfind("TCP_", 0) == 0;
-    if (bare && name == "TCP_BRIDGE_ENABLE") continue;
+    if (ucx.minor_version < 16 && name == "TCP_BRIDGE_ENABLE") continue;
     const char* key = name.c_str() + (bare ? 4 : 0);
     ucx.Check(ucx.ucp_config_modify(config, key, value.c_str()), "set UCX_" + name);
   }
@@ -66,8 +66,7 @@ ucp_context_h MakeContext(const Settings& settings) {
   params.mt_workers_shared = 1;
   params.tag_sender_mask = UINT32_MAX;
   ucp_context_h context;
-  ucx.Check(ucx.ucp_init_version(1, kOldestMinorVersion, &params, config, &context),
-            "start UCX (check UCX_NET_DEVICES and UCX_TLS)");
+  ucx.Check(ucx.ucp_init_version(1, kOldestMinorVersion, &params, config, &context), "start UCX");
   return context;
 }
 

@@ -1,11 +1,14 @@
 #include "native/ucx/library.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "native/core/loader.h"
+#include "native/core/process.h"
 #include "native/ucx/installation.h"
 
 namespace collective::ucx {
@@ -27,12 +30,33 @@ class WhileLoading {
   std::vector<const char*> names_;
 };
 
+constexpr char kSystemFile[] = "libucp.so.0";
+std::atomic<VersionProbe> version_probe = nullptr;
+
+bool IsSupported(unsigned major, unsigned minor) {
+  return major == 1 && minor >= kOldestMinorVersion;
+}
+
+// Warns if so.
+bool IsSystemTooOld() {
+  const VersionProbe probe = version_probe;
+  const std::string version = probe ? probe(kSystemFile) : "";
+  unsigned major, minor;
+  if (std::sscanf(version.c_str(), "%u.%u", &major, &minor) != 2 || IsSupported(major, minor))
+    return false;
+  Warn(Concat("the system's UCX is version ", version, ", which is too old: 1.",
+              kOldestMinorVersion,
+              " or later is needed. The one from pip's libucx-cu12 is used instead."));
+  return true;
+}
+
 Library Load() {
   // The wheel has no modules for RDMA, so with such hardware the system's UCX comes first.
   const std::vector<std::string> wheels = FindInPackages({"libucx/lib/libucp.so.0"});
+  const bool has_choice = !wheels.empty() && Environment("COLLECTIVE_UCX_LIBRARY").empty();
+  const bool rdma = !FindRdmaPorts().empty() && !(has_choice && IsSystemTooOld());
   std::vector<std::string> candidates = wheels;
-  const bool rdma = !FindRdmaPorts().empty();
-  candidates.insert(rdma ? candidates.begin() : candidates.end(), "libucp.so.0");
+  candidates.insert(rdma ? candidates.begin() : candidates.end(), kSystemFile);
 
   WhileLoading settings;
   settings.Set("UCX_DEBUG_SIGNO", "0");  // Else a hang-up would no longer end the process.
@@ -54,7 +78,7 @@ Library Load() {
   library.minor_version = minor;
   library.path = file.path();
   library.from_wheel = std::count(wheels.begin(), wheels.end(), library.path) > 0;
-  if (major != 1 || minor < kOldestMinorVersion) {
+  if (!IsSupported(major, minor)) {
     Fail(ErrorKind::kSystem, "found UCX ", library.version, " in ", library.path, ", but needs 1.",
          kOldestMinorVersion, " or later. ", kRemedy, ", and name it in COLLECTIVE_UCX_LIBRARY.");
   }
@@ -66,9 +90,26 @@ Library Load() {
 const Library& Ucx() { return LoadOnce(Load); }
 
 void Library::Check(ucs_status_t status, const std::string& action) const {
-  if (status != UCS_OK)
-    Fail(ErrorKind::kSystem, "cannot ", action, ": ", ucs_status_string(status));
+  if (status == UCS_OK) return;
+  const bool no_way = status == UCS_ERR_NO_DEVICE || status == UCS_ERR_UNREACHABLE ||
+                      status == UCS_ERR_INVALID_PARAM || status == UCS_ERR_NO_ELEM;
+  const std::string blame = no_way ? BlameSettings() : "";
+  Fail(ErrorKind::kSystem, "cannot ", action, ": ", ucs_status_string(status),
+       blame.empty() ? "" : ".", blame);
 }
+
+std::string BlameSettings() {
+  std::string text;
+  if (const std::string tls = Environment("UCX_TLS"); !tls.empty()) {
+    text += Concat(" UCX_TLS is '", tls,
+                   "', which must leave UCX a transport between hosts: ", "unset it, or add tcp.");
+  }
+  if (const std::string devices = Environment("UCX_NET_DEVICES"); !devices.empty())
+    text += Concat(" UCX_NET_DEVICES is '", devices, "', which must name a device of this host.");
+  return text;
+}
+
+void SetVersionProbe(VersionProbe probe) { version_probe = probe; }
 
 std::string DescribeLibrary() { return Concat(Ucx().version, " at ", Ucx().path); }
 

@@ -46,6 +46,9 @@ struct Library {
   void Check(ucs_status_t status, const std::string& action) const;
 };
 
+// Sentences, each after a space, on the user's variables that can leave UCX with no way to a peer.
+std::string BlameSettings();
+
 // Opens UCX on first use. It throws an Error that gives the remedy.
 const Library& Ucx();
 

@@ -241,7 +241,8 @@ void Network::FailOnLink(int peer, int status) {
   Stop(Error(ErrorKind::kPeerFailed, Cause::kSystem, std::nullopt,
              Concat(group_.own_name(), " cannot reach ", group_.members[peer].name,
                     " over UCX: ", ucx_.ucs_status_string(static_cast<ucs_status_t>(status)),
-                    ". Check the link, any firewall, and UCX_NET_DEVICES.")));
+                    ". Check the link, any firewall, and UCX_NET_DEVICES.",
+                    is_reached_[peer] ? "" : BlameSettings())));
 }
 
 // The peers hear the cause before they see their connections break.

@@ -112,7 +112,7 @@ TEST(Admission, OnlyThoseWithTheTokenAreAdmitted) {
 
 TEST(Admission, AWorkerRefusesARankZeroThatOnlyEchoesItsProof) {
   const ReservedAddress address;
-  const Descriptor listener = control::Listen(address.text, Wait(1));
+  const Descriptor listener = control::Listen(address.text);
   const JobConfig config = WithToken(1, address.text, "secret");
   InThreads(2, [&](int rank) {
     if (rank == 0) return void(NextFrame(*Welcome(listener, config, Greeting::Side::kWorker)));
@@ -154,7 +154,7 @@ class Fuzzer {
     static const Layouts kDown{{Message::kWhole, "giT"},        {Message::kWithdrawn, "giI"},
                                {Message::kQuestion, "gl"},      {Message::kPositions, "gPb"},
                                {Message::kDeparture, "ibibit"}, {Message::kAbort, "glibit"},
-                               {Message::kStart, "l"},          {Message::kHeartbeat, ""},
+                               {Message::kStart, "lt"},         {Message::kHeartbeat, ""},
                                {Message::kRetire, "gli"},       {Message::kCalledOff, "ibit"}};
     const Layouts& layouts = from_worker != OneIn(16) ? kUp : kDown;
     const auto [message, fields] = layouts[random_() % layouts.size()];
@@ -218,13 +218,13 @@ TEST(Admission, FuzzTheCoordinator) {
 
 TEST(Admission, FuzzAWorker) {
   const ReservedAddress address;
-  const Descriptor listener = control::Listen(address.text, Wait(1));
+  const Descriptor listener = control::Listen(address.text);
   const JobConfig config = WithToken(1, address.text, "secret");
   for (int seed = 0; seed < Fuzzer::Trials(); ++seed) {
     InThreads(2, [&](int rank) {
       if (rank == 1) return ExpectAnOrderlyEnd(config);
       const auto link = Welcome(listener, config, Greeting::Side::kCoordinator);
-      link->Send(Message::kStart, 10.0);
+      link->Send(Message::kStart, 10.0, std::string());
       NextFrame(*link);
       if (seed % 2) {  // The worker is then in a round, and else in an inquiry.
         link->Send(Message::kPositions, std::string("workers"), std::vector<Position>(), true);

@@ -43,7 +43,7 @@ TEST(Rendezvous, BadSettingsAreNamed) {
   EXPECT_ERROR(Job({0, 2, "127.0.0.1", "", 1}), kInvalid, "host:port");
   EXPECT_ERROR(Job({}).Connect({{"CPU:0"}, "pigeon"}), kInvalid, "'pigeon'");
   const ReservedAddress address;
-  const Descriptor taken = control::Listen(address.text, Wait(1));
+  const Descriptor taken = control::Listen(address.text);
   EXPECT_ERROR(Job({0, 2, address.text, "", 1}), kSystem, "cannot listen on " + address.text);
 }
 
