@@ -1,12 +1,12 @@
 """Works out which worker of which job this process is. It does not import TensorFlow."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Protocol
 
 from collective_strategy.cluster.description import Cluster
-from collective_strategy.cluster.environment import read_manager_variables
-from collective_strategy.cluster.tf_config import parse_tf_config
+from collective_strategy.cluster.environment import read_job, without_blanks
 
 __all__ = ["Cluster", "find_cluster"]
 
@@ -34,14 +34,13 @@ def find_cluster(resolver: _Resolver | None = None) -> Cluster:
     says anything, the process is a job of one worker.
 
     Raises:
-        ValueError: If the description is not valid.
+        ValueError: If the description is not valid, or if two descriptions disagree.
     """
     if resolver is not None:
         # This comes first, because some resolvers learn their task only as they make the spec.
         jobs = resolver.cluster_spec().as_dict()
         return Cluster.from_tasks(jobs, resolver.task_type, resolver.task_id, "cluster_resolver")
-    return (
-        parse_tf_config(os.environ.get("TF_CONFIG", ""))
-        or read_manager_variables(os.environ)
-        or Cluster()
-    )
+    finding = read_job(without_blanks(os.environ))
+    if finding.warning:
+        logging.getLogger("collective_strategy").warning(finding.warning)
+    return finding.cluster

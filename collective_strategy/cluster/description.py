@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from collective_strategy import native
-from collective_strategy.cluster import settings
+from collective_strategy.cluster import advice, host_names, settings
 
 _TRAINING_TASKS = ("chief", "master", "worker")  # In rank order.
 _ADDRESS = re.compile(r"(\[[\w:.%-]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
@@ -24,12 +24,18 @@ class Cluster:
         task_type: This process's type, or None if it is alone.
         task_id: This process's index among the tasks of its type.
         job_id: Tells jobs apart where the list of addresses does not.
+        other_hosts: Where rank 0 may be if it is not at its address, as a list in Slurm's notation.
+        is_beside_rank_0: Whether this worker is known to be on rank 0's host.
+        is_on_one_host: Whether all workers are known to be on this host.
     """
 
     jobs: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     task_type: str | None = None
     task_id: int | None = None
     job_id: str = ""
+    other_hosts: str = ""
+    is_beside_rank_0: bool = False
+    is_on_one_host: bool = False
 
     @classmethod
     def from_tasks(cls, jobs: object, task_type: object, task_id: object, source: str) -> "Cluster":
@@ -58,6 +64,30 @@ class Cluster:
         earlier = _TRAINING_TASKS[: _TRAINING_TASKS.index(self.task_type)]
         return sum(len(self.jobs.get(job, [])) for job in earlier) + self.task_id
 
+    @property
+    def name(self) -> str:
+        """What all workers of this job call it, and those of no other."""
+        return self.job_id or " ".join(self.addresses)
+
+    @property
+    def other_addresses(self) -> list[str]:
+        """Where to look for rank 0 if it is not at its address."""
+        if self.num_workers == 1 or self.rank == 0:
+            return []
+        host, port = host_and_port(self.addresses[0])
+        # On rank 0's own host, its name may be stale, or a service's that does not lead back.
+        is_near = self.is_beside_rank_0 and not host_names.spells_loopback(host)
+        hosts = [host_names.LOOPBACK] if is_near else []
+        if self.other_hosts:
+            hosts += host_names.expand(self.other_hosts, settings.OTHER_HOSTS)
+        return [address_of(each, port) for each in hosts if each != host]
+
+    def take_place(self) -> str:
+        """Marks this process as the worker. Returns a hint if it is the child of that worker."""
+        if self.num_workers == 1:
+            return ""
+        return advice.take_place(f"rank {self.rank} of {self.num_workers} at {self.addresses[0]}")
+
     def rendezvous(
         self, patience: float = 0, abandon: Callable[[], bool] | None = None
     ) -> native.Job:
@@ -67,17 +97,21 @@ class Cluster:
             patience: How many seconds to wait. 0 means COLLECTIVE_STARTUP_TIMEOUT.
             abandon: Asked during the wait, which fails as soon as it returns true.
         """
-        job = native.Job(
-            self.rank,
-            self.num_workers,
-            next(iter(self.addresses), ""),
-            name=self.job_id or " ".join(self.addresses),
-            token=settings.token(),
-            startup_timeout=patience or settings.startup_timeout(),
-            heartbeat_timeout=settings.heartbeat_timeout(),
-            warning_interval=settings.warning_interval(),
-            _abandon=abandon,
-        )
+        with advice.hinting(self.take_place()):
+            job = native.Job(
+                self.rank,
+                self.num_workers,
+                next(iter(self.addresses), ""),
+                name=self.name,
+                token=settings.token(),
+                startup_timeout=patience or settings.startup_timeout(),
+                heartbeat_timeout=settings.heartbeat_timeout(),
+                warning_interval=settings.warning_interval(),
+                _other_addresses=self.other_addresses,
+                _on_one_host=self.is_on_one_host,
+                _abandon=abandon,
+            )
+        advice.warn_if_on_one_core(job._hosts.count(job._hosts[job.rank]))
         if path := settings.timeline():
             suffix = b".evaluator" if self.task_type == "evaluator" else b""
             _start_timeline_once(path + suffix if self.rank == 0 else None)
@@ -94,7 +128,8 @@ def _checked(jobs: object, task_type: object, task_id: object) -> Cluster:
     """Builds a cluster, or raises a ValueError that says what is wrong with the description."""
     if not isinstance(jobs, Mapping):
         raise ValueError(f"the cluster must map task types to lists of addresses, not be {jobs!r}")
-    jobs = {job: _checked_addresses(job, tasks) for job, tasks in jobs.items() if tasks != []}
+    given = {job: tasks for job, tasks in jobs.items() if tasks not in (None, [], {})}
+    jobs = {job: _checked_addresses(job, tasks) for job, tasks in given.items()}
     if "ps" in jobs:
         raise ValueError("it has 'ps' tasks, but CollectiveStrategy uses no parameter servers")
     for job in jobs:
@@ -112,6 +147,8 @@ def _checked(jobs: object, task_type: object, task_id: object) -> Cluster:
         return Cluster(jobs, "evaluator", task_id if isinstance(task_id, int) else None)
     everyone = [address for job in _TRAINING_TASKS for address in jobs.get(job, [])]
     if not task_type and len(everyone) <= 1:
+        if task_id not in (None, 0):
+            raise ValueError(f"the task index is {task_id!r}, but it lists no other workers")
         return Cluster(jobs)
     if not task_type:
         raise ValueError(f"it lists {len(everyone)} workers, but no task type for this one")
@@ -129,7 +166,13 @@ def _checked(jobs: object, task_type: object, task_id: object) -> Cluster:
     if len(set(everyone)) < len(everyone):
         repeated = next(address for address in everyone if everyone.count(address) > 1)
         raise ValueError(f"two workers have the address {repeated}")
-    return Cluster(jobs, task_type, task_id)
+    cluster = Cluster(jobs, task_type, task_id)
+    hosts = [host_and_port(address)[0] for address in everyone]
+    return dataclasses.replace(
+        cluster,
+        is_beside_rank_0=hosts[cluster.rank] == hosts[0],
+        is_on_one_host=len(set(hosts)) == 1,
+    )
 
 
 def _checked_addresses(job: str, tasks: object) -> list[str]:

@@ -5,16 +5,16 @@ import ctypes
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
+from collective_strategy.cluster import ancestors
 from collective_strategy.cluster.tf_config import parse_tf_config
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 # With any of these, Slurm gives each task its own GPUs.
 _SLURM_BINDINGS = ("SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_NTASKS_PER_GPU")
 _SLURM_RESOURCE_BINDINGS = ("SLURM_TRES_PER_TASK", "SLURM_TRES_BIND")
-# For each cluster manager, in the order of `read_manager_variables`: the variable that identifies
+# For each cluster manager, in the order of `managers.READERS`: the variable that identifies
 # it, and those with the worker's rank on its host and the number of workers there.
 _MANAGERS = (
     ("COLLECTIVE_RANK", "", ""),
@@ -101,9 +101,12 @@ def _read_local_place(variables: Mapping[str, str]) -> _LocalPlace:
     for sign, rank, size in _MANAGERS:
         if sign in variables:
             return _LocalPlace(int(variables[rank]), int(variables[size]), sign)
+    # A heterogeneous step numbers its nodes in another order than the list below has them.
+    if tasks := variables.get("SLURM_GTIDS"):
+        return _LocalPlace(int(variables["SLURM_LOCALID"]), len(tasks.split(",")), "SLURM_LOCALID")
     # "4(x2),3" means four tasks on each of two nodes, and three on the last.
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", variables["SLURM_STEP_TASKS_PER_NODE"])
-    sizes = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+    sizes = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
     node = int(variables["SLURM_NODEID"])
     return _LocalPlace(int(variables["SLURM_LOCALID"]), sizes[node], "SLURM_LOCALID")
 
@@ -125,13 +128,5 @@ def _visible_to_ancestor(sign: str) -> str | None:
     That process started the workers, so all inherit its value. A different value was set on the
     way, perhaps by a wrapper script that gives each worker its own GPUs.
     """
-    process = os.getppid()
-    with contextlib.suppress(OSError):
-        while True:
-            entries = os.fsdecode(Path(f"/proc/{process}/environ").read_bytes()).split("\0")
-            variables = dict(entry.partition("=")[::2] for entry in entries)
-            if sign not in variables:
-                return variables.get(_VISIBLE)
-            after_name = Path(f"/proc/{process}/stat").read_bytes().rpartition(b") ")[2]
-            process = int(after_name.split()[1])
-    return None
+    starter = ancestors.nearest_without(sign)
+    return starter.variables.get(_VISIBLE) if starter else None

@@ -4,9 +4,12 @@ import hashlib
 import os
 from typing import NamedTuple
 
-from collective_strategy.cluster import settings
-from collective_strategy.cluster.environment import read_manager_variables
-from collective_strategy.cluster.tf_config import parse_tf_config
+from collective_strategy.cluster import managers, settings
+from collective_strategy.cluster.environment import read_job, without_blanks
+from collective_strategy.cluster.places import Variables
+
+# What PET_NPROC_PER_NODE may hold instead of a number. They leave the count to the pod.
+_COUNTS_BY_HARDWARE = ("auto", "cpu", "gpu", "xpu")
 
 
 class OuterJob(NamedTuple):
@@ -34,16 +37,34 @@ def find_outer_job() -> OuterJob | None:
     Raises:
         ValueError: If the description is not valid.
     """
-    source, cluster = "TF_CONFIG", parse_tf_config(os.environ.get("TF_CONFIG", ""))
-    if not cluster:
-        source, cluster = "the cluster manager", read_manager_variables(os.environ)
-    if not cluster:
+    variables = without_blanks(os.environ)
+    if _has_rank_of_pod(variables):
+        del variables["RANK"], variables["WORLD_SIZE"]
+    source, cluster, _ = read_job(variables)
+    if not source:
         return None
-    variables = {}
+    passed_on = {}
     if cluster.num_workers > 1:
-        name = cluster.job_id or " ".join(cluster.addresses)
-        variables = {
+        passed_on = {
             "COLLECTIVE_COORDINATOR": cluster.addresses[0],
-            settings.JOB_ID: hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16],
+            settings.JOB_ID: hashlib.sha256(cluster.name.encode(errors="replace")).hexdigest()[:16],
+            **({settings.OTHER_HOSTS: cluster.other_hosts} if cluster.other_hosts else {}),
         }
-    return OuterJob(source, cluster.num_workers, cluster.rank, variables, None)
+    count = _workers_per_pod(variables) if source == managers.KUBEFLOW else None
+    return OuterJob(source, cluster.num_workers, cluster.rank, passed_on, count)
+
+
+def _has_rank_of_pod(variables: Variables) -> bool:
+    """Whether this is a pod of a PyTorchJob, whose RANK counts pods and WORLD_SIZE processes."""
+    names = {"RANK", "WORLD_SIZE", "PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR"}
+    is_pod = names <= variables.keys() and "LOCAL_RANK" not in variables
+    return is_pod and variables["RANK"] == variables["PET_NODE_RANK"]
+
+
+def _workers_per_pod(variables: Variables) -> int | None:
+    count = variables.get("PET_NPROC_PER_NODE", "auto")
+    if count in _COUNTS_BY_HARDWARE:
+        return None
+    if not (count.isascii() and count.isdecimal() and int(count)):
+        raise ValueError(f"PET_NPROC_PER_NODE is {count!r}, but must be a number from 1, or auto.")
+    return int(count)

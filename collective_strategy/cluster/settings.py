@@ -9,6 +9,8 @@ MIN_WORKERS = "COLLECTIVE_MIN_WORKERS"
 # then describe `run` itself, and not the worker.
 STARTED_BY_RUN = "COLLECTIVE_STARTED_BY_RUN"
 JOB_ID = "COLLECTIVE_JOB_ID"  # Tells apart jobs that have the same COLLECTIVE_COORDINATOR.
+OTHER_HOSTS = "COLLECTIVE_OTHER_HOSTS"  # Where rank 0 may be, if not at COLLECTIVE_COORDINATOR.
+PLACE_TAKEN = "COLLECTIVE_PLACE_TAKEN"  # A worker sets it, to mark the processes that it starts.
 
 
 def startup_timeout() -> float:

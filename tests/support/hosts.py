@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import pathlib
 import shutil
 import subprocess
 import tempfile
@@ -35,14 +36,22 @@ class Host:
         if why_not():
             raise unittest.SkipTest(why_not())
         self._stack = stack
-        unshare = ["unshare", "--net", "--mount", "sh", "-c", _MOUNT, "sh", shm]
+        unshare = ["unshare", "--net", "--mount", "--uts", "sh", "-c", _MOUNT, "sh", shm]
         keeper = subprocess.Popen(
             [*unshare, "sh", "-c", "echo; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         stack.callback(keeper.communicate, timeout=DEADLINE)
         assert keeper.stdout.readline()
         self.pid = keeper.pid
-        self.prefix = ["nsenter", f"--target={self.pid}", "--net", "--mount", f"--wd={ROOT}"]
+        self.prefix = [
+            "nsenter",
+            f"--target={self.pid}",
+            "--net",
+            "--mount",
+            "--uts",
+            f"--wd={ROOT}",
+        ]
+        self._names = None
         self.ip("link", "set", "lo", "up")
 
     def run(self, *command, **options):
@@ -50,6 +59,14 @@ class Host:
 
     def ip(self, *words):
         return self.run("ip", *words, check=True).stdout
+
+    def set_names(self, **addresses):
+        """Replaces what this host's /etc/hosts says, also for the processes that run already."""
+        if not self._names:
+            self._names = self._stack.enter_context(tempfile.NamedTemporaryFile("w"))  # noqa: SIM115
+            self.run("mount", "--bind", self._names.name, "/etc/hosts", check=True)
+        lines = [f"{ip} {name}\n" for name, ip in {"localhost": "127.0.0.1", **addresses}.items()]
+        pathlib.Path(self._names.name).write_text("".join(lines))
 
     def start(self, *command, env=None):
         """UCX is left to choose its device: there are only the test's."""

@@ -3,18 +3,16 @@
 Two workers that talk always tell each other their status, whichever of them has called.
 """
 
-import contextlib
 import hashlib
 import random
 import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
 
 from collective_strategy.cluster import settings
-from collective_strategy.cluster.description import Cluster, address_of, host_and_port
-from collective_strategy.cluster.elastic import quorum, reports
+from collective_strategy.cluster.description import Cluster
+from collective_strategy.cluster.elastic import addressing, quorum, reports
 from collective_strategy.cluster.elastic.door import Door, Silence, knock, leave_note
 from collective_strategy.cluster.elastic.records import Peer, Phase, Roster, Status
 from collective_strategy.logs import warn_once
@@ -30,6 +28,7 @@ class Contacts:
 
     Attributes:
         status: This worker's.
+        entrance: Where this worker listens.
         addresses: For each slot, where its worker was last known to be.
         latest: The newest roster that any veteran is known to have entered.
         has_job_finished: Whether a veteran has said that its program has ended well.
@@ -38,7 +37,7 @@ class Contacts:
     """
 
     def __init__(self, cluster: Cluster) -> None:
-        name = f"{cluster.num_workers} of {cluster.job_id or ' '.join(cluster.addresses)}"
+        name = f"{cluster.num_workers} of {cluster.name}"
         self._secret = hashlib.sha256(name.encode(errors="replace")).digest() + settings.token()
         self._changed = threading.Condition()
         self._visitors: dict[Peer, tuple[Status, float]] = {}
@@ -51,38 +50,16 @@ class Contacts:
         self.addresses = {
             slot: each for slot, each in enumerate(given) if not slot or each != given[0]
         }
-        own = self.addresses.get(cluster.rank)
-        try:
-            self._door = self._door_at(*host_and_port(own)) if own else self._door_towards(given[0])
-        except OSError as error:
-            where = own or f"the interface that leads to {given[0]}"
-            raise ValueError(
-                f"This worker of an elastic job cannot listen on {where}: {error}"
-            ) from None
-        self.host = str(self._door.server_address[0])
-        address = own or address_of(self.host, self._door.server_address[1])
-        self.status = Status(Peer(secrets.token_hex(8), cluster.rank, address))
+        self._elsewhere = cluster.other_addresses  # Where the worker of slot 0 may be.
+        self._detours: dict[str, str] = {}  # For its address, which of those has led to it.
+        self.entrance = addressing.open_entrance(
+            cluster,
+            self.addresses.get(cluster.rank),
+            lambda host, port: Door(host, port, self._secret, self._answer),
+        )
+        self.status = Status(Peer(secrets.token_hex(8), cluster.rank, self.entrance.address))
         self.update()
-        self._door.open()
-
-    def _door_at(self, host: str, port: int) -> Door:
-        return Door(host, port, self._secret, self._answer)
-
-    def _door_towards(self, coordinator: str) -> Door:
-        """Listens on the interface that leads to the coordinator.
-
-        One worker of each other host takes the coordinator's port. The job then finds it again
-        after a restart, even if the coordinator's host is gone.
-        """
-        host, port = host_and_port(coordinator)
-        family, _, _, _, theirs = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            probe.connect(theirs)  # It sends nothing.
-            own = probe.getsockname()[0]
-        if own not in (theirs[0], "127.0.0.1"):
-            with contextlib.suppress(OSError):
-                return self._door_at(own, port)
-        return self._door_at(own, 0)
+        self.entrance.door.open()
 
     # This worker
 
@@ -122,13 +99,13 @@ class Contacts:
     def read_notes(self) -> None:
         """Finds out whether the others have given this worker up. They may all be gone by now."""
         own = self.status
-        knock(own.peer.address, self._secret, own.encode(), BRIEF_SECONDS)
-        if self._note_for(own.peer) in self._door.notes:
+        knock(self.entrance.own_address, self._secret, own.encode(), BRIEF_SECONDS)
+        if self._note_for(own.peer) in self.entrance.door.notes:
             self.update(lambda status: status._replace(is_given_up=True))
 
     def give_up(self, frozen: Peer) -> None:
         """Lets a frozen worker know, if it ever wakes, that the job may have gone on without it."""
-        leave_note(frozen.address, self._secret, self._note_for(frozen))
+        leave_note(self._way_to(frozen.address), self._secret, self._note_for(frozen))
 
     def _note_for(self, peer: Peer) -> bytes:
         roster = self.status.roster
@@ -178,7 +155,8 @@ class Contacts:
         Returns:
             Whether there may be a veteran at one of them.
         """
-        known = {*self.addresses.copy().values(), *more} - {each.address for each in passed_over}
+        known = {*self.addresses.copy().values(), *more, *(() if self.latest else self._elsewhere)}
+        known -= {each.address for each in passed_over}
         # A large job's workers must not all call all. The program's own seed is left alone.
         some = random.SystemRandom().sample([*known], min(len(known), _ADDRESSES_A_SEARCH))
         answers = self.ask_at(some, BRIEF_SECONDS)
@@ -188,13 +166,20 @@ class Contacts:
         self, address: str, seconds: float, question: bytes = b""
     ) -> tuple[Status | Silence, bytes]:
         """Returns the status of the worker at `address`, and its answer to any question."""
-        reply = knock(address, self._secret, self.status.encode() + b"\n" + question, seconds)
+        message = self.status.encode() + b"\n" + question
+        reply = knock(self._way_to(address), self._secret, message, seconds)
         if reply is Silence.FOREIGN:
             self.objection = f" Whoever listens at {address} was passed over: {reply.value}."
         if isinstance(reply, Silence):
             return reply, b""
         status, _, answer = reply.partition(b"\n")
-        return self._hear(Status.decode(status)), answer
+        theirs = Status.decode(status)
+        if theirs.peer.slot == 0 and address in self._elsewhere:
+            self._detours[theirs.peer.address] = address
+        return self._hear(theirs), answer
+
+    def _way_to(self, address: str) -> str:
+        return self._detours.get(address, address)
 
     def visitors(self, seconds: float = _FRESH_SECONDS) -> list[Status]:
         """Returns the workers with no state that have been heard from in the last seconds."""

@@ -51,6 +51,11 @@ class Door(socketserver.ThreadingTCPServer):
         # A child that kept the port would make a dead worker look frozen.
         os.register_at_fork(after_in_child=self.socket.close)
 
+    def server_bind(self) -> None:
+        if self.server_address[0] == "::":  # All interfaces, with their IPv4 addresses too.
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
     def open(self) -> None:
         threading.Thread(target=self.serve_forever, name="door", daemon=True).start()
 

@@ -17,6 +17,7 @@ from collective_strategy.cluster.elastic.contacts import BRIEF_SECONDS, Contacts
 from collective_strategy.cluster.elastic.door import Silence
 from collective_strategy.cluster.elastic.leading import Election, RegroupingError, cannot_go_on
 from collective_strategy.cluster.elastic.records import Peer, Phase, Roster, Status
+from collective_strategy.logs import warn_once
 
 _POLL_SECONDS, _SLOW_POLL_SECONDS = 0.02, 0.2
 _SCOUTING_SECONDS = 1.0
@@ -38,6 +39,8 @@ class Member:
                 f"COLLECTIVE_MIN_WORKERS is {least}, but the job has {cluster.num_workers} workers."
             )
         self.least, self._most, self.is_newcomer = least, cluster.num_workers, False
+        if hint := cluster.take_place():
+            warn_once(hint)
         self.contacts = Contacts(cluster)
         self._process = os.getpid()
         self.is_exiting_badly = False
@@ -243,7 +246,8 @@ class Member:
 
     def _propose(self, roster: Roster) -> native.Job | None:
         with contextlib.ExitStack() as stack:
-            offer = roster._replace(address=loopback.reserve_address(stack, self.contacts.host))
+            host = self.contacts.entrance.host_for(each.address for each in roster.peers[1:])
+            offer = roster._replace(address=loopback.reserve_address(stack, host))
             if not self.contacts.accept(offer):
                 return None
             if self._is_in_vain(offer):  # Asking the others is what makes them the offer.
