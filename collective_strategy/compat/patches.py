@@ -17,6 +17,7 @@ class Occasion(enum.Enum):
     GROUP = "with the first group of collectives"
     STRATEGY = "with the first strategy"
     TF_KERAS = "on entering a scope, if tf_keras is imported"
+    KERAS_TUNER = "once there is a strategy and keras_tuner is imported"
     SHARDS = "with shard_optimizer=True, or on entering an embedding scope"
     SHARDED_OPTIMIZER = "with shard_optimizer=True"
     TABLES = "on entering an embedding scope"
@@ -58,7 +59,7 @@ class Patch:
 
     @property
     def is_of_keras(self) -> bool:
-        return self.owners[0].startswith("keras")
+        return self.owners[0].startswith(("keras.", "keras:"))
 
 
 def _patch(owners: str | tuple[str, ...], signature: str, replacement: str, **flags: bool) -> Patch:
@@ -84,6 +85,7 @@ _BACKUP = "keras.callbacks:BackupAndRestore"
 _BATCH_NORM = "keras.layers:BatchNormalization"
 _SAVING = "keras.src.saving.saving_lib"
 _LEGACY_H5 = "keras.src.legacy.saving.legacy_h5_format"
+_TUNING = "keras_tuner.src"
 _STORE = f"{_SAVING}:H5IOStore"
 
 _CALLS = (
@@ -117,6 +119,16 @@ def _scatter(kind: str) -> Patch:
         takes_name=True,
         copies=tuple((module, name) for module in modules for name in names),
     )
+
+
+def _profiler(signature: str) -> Patch:
+    """TensorFlow holds these functions in its public modules too."""
+    name = signature.partition("(")[0]
+    public = "tensorflow:profiler.experimental", "tensorflow:compat.v2.profiler.experimental"
+    patch = _patch(
+        "tensorflow.python.profiler.profiler_v2", signature, f"keras.files.profiles:{name}"
+    )
+    return dataclasses.replace(patch, copies=tuple((module, name) for module in public))
 
 
 # One patch a line reads best as a table.
@@ -198,6 +210,7 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
             (_LEGACY_H5, "save_model_to_hdf5(model, filepath, ...)"),
             ("keras:Model", "export(self, filepath, ...)"),
         )),
+        *map(_profiler, ("start(logdir, options)", "stop(save)")),
         # Backups
         _patch(_BACKUP, "_save_model(self)", "keras.recovery.backup:save_with_note"),
         _patch(_BACKUP, "_load_model(self)", "keras.recovery.backup:load_with_note"),
@@ -211,6 +224,21 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
                "keras.legacy:combine_outputs"),
         _patch("tf_keras.src.optimizers.utils", "all_reduce_sum_gradients(grads_and_vars)",
                "keras.optimizers:reduce_legacy"),
+    ),
+    Occasion.KERAS_TUNER: (
+        _patch(f"{_TUNING}.engine.tuner:Tuner",
+               "__init__(self, oracle, ..., distribution_strategy, directory, project_name, "
+               "overwrite)", "keras.fit.tuners:make_tuner"),
+        _patch(f"{_TUNING}.engine.tuner:Tuner", "load_model(self, trial)",
+               "keras.fit.tuners:load_model"),
+        _patch(f"{_TUNING}.engine.base_tuner:BaseTuner", "search(self, ...)",
+               "keras.fit.tuners:search"),
+        _patch(f"{_TUNING}.engine.base_tuner:BaseTuner", "_run_and_update_trial(self, trial, ...)",
+               "keras.fit.tuners:run_trial"),
+        _patch(f"{_TUNING}.engine.tuner_utils:SaveBestEpoch", "_save_model(self)",
+               "keras.fit.tuners:save_checkpoint"),
+        _patch(f"{_TUNING}.utils", "save_json(path, obj)", "keras.fit.tuners:save_record"),
+        _patch("tensorflow:compat.v1", "reset_default_graph()", "keras.fit.tuners:keep_scope"),
     ),
     Occasion.SHARDS: (
         _patch(_SAVER, "__init__(self, serialized_tensors, ...)",

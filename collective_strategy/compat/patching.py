@@ -8,12 +8,15 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import wrapt
+
 from collective_strategy.compat.patches import PATCHES, TESTED_KERAS, Occasion, Patch
 from collective_strategy.logs import ParityWarning
 
 # The function that a patch replaces. Keras and TensorFlow give it no types.
 Original: TypeAlias = Callable[..., Any]
 
+_OPTIONAL_LIBRARIES = {Occasion.TF_KERAS: "tf_keras", Occasion.KERAS_TUNER: "keras_tuner"}
 _RANGE = "Keras {}.{} to {}.{}".format(*TESTED_KERAS[0], *TESTED_KERAS[1])
 
 
@@ -28,6 +31,14 @@ def install(occasion: Occasion) -> None:
         _warn_if_untested(sys.modules["keras"].__version__)
     for patch, (owner, name) in places:
         _wrap(owner, name, patch)
+    if occasion is Occasion.STRATEGY:
+        _await_keras_tuner()
+
+
+@functools.cache
+def _await_keras_tuner() -> None:
+    """Patches KerasTuner now, or else when the program imports it. Most programs never do."""
+    wrapt.register_post_import_hook(lambda _: install(Occasion.KERAS_TUNER), "keras_tuner")
 
 
 def find_problems() -> list[str]:
@@ -67,7 +78,7 @@ def _patches_for(occasion: Occasion) -> list[Patch]:
     """Leaves out those for a Keras that the program does not run on TensorFlow."""
     keras = sys.modules.get("keras")
     has_keras = keras is not None and keras.backend.backend() == "tensorflow"
-    if occasion is Occasion.TF_KERAS and "tf_keras" not in sys.modules:
+    if occasion in _OPTIONAL_LIBRARIES and _OPTIONAL_LIBRARIES[occasion] not in sys.modules:
         return []
     return [patch for patch in PATCHES[occasion] if has_keras or not patch.is_of_keras]
 
@@ -117,6 +128,8 @@ def _fits(signature: inspect.Signature, expected: str) -> bool:
 
 def _advice(patch: Patch, problem: str) -> str:
     library, remedy = ("Keras", _RANGE) if patch.is_of_keras else ("TensorFlow", "a supported one")
+    if patch.target.startswith("keras_tuner"):
+        library, remedy = "KerasTuner", "keras-tuner 1.4.8"
     return (
         f"The installed {library} {problem}, which collective_strategy must adapt to train "
         f"correctly. Install {remedy}, or a newer collective_strategy."

@@ -13,6 +13,7 @@ from collective_strategy.compat.patching import Original
 from collective_strategy.cross_device import Group
 from collective_strategy.cross_device.regrouping import from_survivors, may_have_peers
 from collective_strategy.keras.context import strategy_of
+from collective_strategy.keras.files.profiles import ProfileOnly
 from collective_strategy.keras.files.takeover import Takeover, WaitForWriter
 from collective_strategy.keras.fit.progress import Fit
 from collective_strategy.keras.tables.table_layers import is_sharded
@@ -55,7 +56,7 @@ def assign_writers(
     """Makes a CallbackList drop each callback whose path a worker of lower rank also names.
 
     With a sharded model, all workers keep the callbacks that save it, as each has only its own
-    rows.
+    rows. A dropped TensorBoard callback still writes this worker's profile.
     """
     if model and (group := _group_of(model)):
         given = keras.tree.flatten(callbacks) if callbacks else []
@@ -72,6 +73,8 @@ def assign_writers(
         for callback, target in zip(given, targets, strict=True):
             namers = [x for x, theirs in zip(names, everyone, strict=True) if target in theirs]
             writes = not target or (namers[0] == own and not extended.is_newcomer)
+            if not writes:
+                callbacks += ProfileOnly.in_place_of(callback)
             if takeover and target:
                 callbacks += takeover.arrange(callback, target, writes)
                 continue

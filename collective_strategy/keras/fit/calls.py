@@ -14,7 +14,7 @@ from collective_strategy.cross_device.regrouping import from_survivors, may_have
 from collective_strategy.distribute.base import GroupStrategy
 from collective_strategy.keras.accumulation import Accumulation
 from collective_strategy.keras.context import inner_optimizers, strategy_of
-from collective_strategy.keras.fit import adoption, differences, mismatches, sync_points
+from collective_strategy.keras.fit import adoption, differences, mismatches, sync_points, tuners
 from collective_strategy.keras.fit.state import ModelState
 from collective_strategy.keras.tables.table_layers import is_sharded
 from collective_strategy.logs import ParityWarning
@@ -69,6 +69,7 @@ def _together(model: keras.Model, name: str) -> Iterator[None]:
     if not may_have_peers(strategy.group):
         yield
         return
+    tuners.require_same_trial(strategy)
     differences.require_same_setup(model, is_training=name in TRAINING)
     state.is_doubted = True
     with state.watching_functions():
