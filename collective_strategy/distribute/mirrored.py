@@ -109,7 +109,18 @@ class MirroredVariable(LikePlainVariable, _tf.values.MirroredVariable):
         warn_of_stale_read(self.distribute_strategy.group)
         return _tf.values.MirroredVariable.numpy(self)
 
+    def _dense_var_to_tensor(self, *args: object, **kwargs: object) -> tf.Tensor:
+        self._note_read()
+        return super()._dense_var_to_tensor(*args, **kwargs)
+
+    def _note_read(self) -> None:
+        """Warns a newcomer that computes with its own weights, as `model(x)` does."""
+        strategy = self.distribute_strategy
+        if strategy.extended.is_newcomer and tf.executing_eagerly():
+            warn_of_stale_read(strategy.group)
+
     def sparse_read(self, indices: TensorLike, name: str | None = None) -> tf.Tensor:
+        self._note_read()
         return self._get_on_device_or_primary().sparse_read(indices, name)
 
     def gather_nd(self, indices: TensorLike, name: str | None = None) -> tf.Tensor:

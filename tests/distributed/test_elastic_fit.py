@@ -165,6 +165,18 @@ class SlowElasticFitTest(parameterized.TestCase):
             assert_same(manager.finish(), expected)
             self.assertIn("back to its backup from step 0 of epoch 2", manager.output())
 
+    @parameterized.parameters("Dense", "Embedding")
+    def test_a_newcomer_that_calls_the_model_is_warned(self, layer):
+        with Manager(functools.partial(scripts.called_between_fits, layer=layer), 2) as manager:
+            manager.train_until(3)
+            manager.kill(1)
+            manager.train_until(STEPS + 2)
+            manager.start(1)
+            manager.train_until(STEPS + 3)
+            manager.finish()
+            self.assertNotIn("has passed over some training", manager.workers[0].output())
+            self.assertIn("has passed over some training", manager.workers[1].output())
+
     def test_a_newcomer_with_another_step_is_warned_and_stays_out(self):
         with Manager(scripts.with_a_constant_from_training, 2) as manager:
             manager.train_until(3)

@@ -57,6 +57,17 @@ def everyday(strategy, folder, epochs=EPOCHS):
     return outcome(model, history)
 
 
+def called_between_fits(strategy, folder, layer):
+    x = np.abs(X[:ROWS, :1]).astype("int32")
+    with scope(strategy):
+        first = layers.Dense(2) if layer == "Dense" else layers.Embedding(9, 2)
+        model = keras.Sequential([keras.Input((1,)), first, layers.Flatten()])
+        model.compile("sgd", "mse")
+    model.fit(x, Y[:ROWS], BATCH, verbose=0)
+    model(x)
+    return outcome(model, model.fit(x, Y[:ROWS], BATCH, 2, verbose=0))
+
+
 def with_callbacks(strategy, folder):
     """It is built by its first step, and one callback predicts."""
     with scope(strategy):
