@@ -4,7 +4,8 @@ import argparse
 
 from collective_strategy.cli.arguments import Commands, positive
 from collective_strategy.cli.interpreter import python_running
-from collective_strategy.cli.run import run_job
+from collective_strategy.cli.job import Job
+from collective_strategy.cli.shares import Share
 
 # The command of a worker that runs `probe.main` with the arguments that follow.
 PROBE = python_running(
@@ -26,9 +27,8 @@ def add_command(commands: Commands) -> None:
 
 def main(options: argparse.Namespace) -> int:
     """Runs the workers, of which rank 0 prints the results. Returns their exit code."""
-    return run_job(
-        [*PROBE, "json" if options.json else "table", *map(str, options.sizes)], options.n
-    )
+    command = [*PROBE, "json" if options.json else "table", *map(str, options.sizes)]
+    return Job(Share(command, [options.n])).run()
 
 
 def _size(text: str) -> int:

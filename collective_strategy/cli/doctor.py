@@ -14,7 +14,8 @@ from collective_strategy.cli import resources
 from collective_strategy.cli.arguments import Commands, positive
 from collective_strategy.cli.bench import PROBE
 from collective_strategy.cli.interpreter import python_running
-from collective_strategy.cli.run import run_job
+from collective_strategy.cli.job import Job
+from collective_strategy.cli.shares import Share
 from collective_strategy.cluster import find_cluster, settings
 from collective_strategy.compat.patches import PATCHES
 from collective_strategy.compat.patching import untested_keras_warning
@@ -82,7 +83,7 @@ def main(options: argparse.Namespace) -> int:
     show("Patches", lambda: _patches(unfit_patches))
     if options.n:
         print(f"{'All-reduce':<21}", end="", flush=True)
-        problems.extend(["All-reduce"] * bool(run_job([*PROBE, "check"], options.n)))
+        problems.extend(["All-reduce"] * bool(Job(Share([*PROBE, "check"], [options.n])).run()))
     return 1 if problems else 0
 
 

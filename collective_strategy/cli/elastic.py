@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from collective_strategy.cli.supervisor import Crew, Plan, Worker, collecting_signals, running_crew
+from collective_strategy.cli.events import Chief, Outcome
+from collective_strategy.cli.supervisor import Crew
+from collective_strategy.cli.worker import Plan, Worker
 from collective_strategy.cluster import settings
 from collective_strategy.cluster.elastic import reports
 from collective_strategy.cluster.elastic.records import Phase, Roster, Status
@@ -24,16 +26,18 @@ class Sizes(NamedTuple):
     least: int  # The fewest workers to go on with.
     replacements: int  # How many lost workers this host may replace.
     has_other_hosts: bool
+    # Where several hosts share one screen: this one's name, and whether its first worker is rank 0.
+    host: str = ""
+    has_the_chief: bool = True
 
 
-def supervise_elastic(plans: Sequence[Plan], sizes: Sizes) -> int:
-    """Runs this host's workers until the job ends, and returns an exit code.
+def supervise_elastic(crew: Crew, plans: Sequence[Plan], sizes: Sizes) -> Outcome:
+    """Runs this host's workers until the job ends.
 
     Args:
         plans: One for each of this host's slots. A replacement takes over a lost worker's.
     """
-    with collecting_signals() as signals, running_crew(signals) as crew:
-        return _ElasticJob(crew, plans, sizes).run()
+    return _ElasticJob(crew, plans, sizes).run()
 
 
 @dataclasses.dataclass
@@ -43,6 +47,7 @@ class _Running:
     worker: Worker
     plan: Plan
     status: Status | None = None
+    was_chief: bool = False
     useless_seconds: float = 0  # For so long it has been stopped, or left behind.
 
     @property
@@ -66,12 +71,12 @@ class _ElasticJob:
         self._code = 1  # The exit code of the last worker that failed.
         self._broken = 0  # The number of the last roster that lost a worker.
 
-    def run(self) -> int:
+    def run(self) -> Outcome:
         lap = time.monotonic()
         while not self._crew.signals:
             self._note_news()
             if (code := self._outcome()) is not None:
-                return code
+                return Outcome(code, saw_the_end=self._finished)
             self._brief()
             for plan in [each for each in self._free if self._is_due(each)]:
                 if self._starts_left:
@@ -80,7 +85,7 @@ class _ElasticJob:
                 self._crew.relay()
             seconds, lap = time.monotonic() - lap, time.monotonic()
             self._evict(min(seconds, _LONGEST_LAP_SECONDS))
-        return self._crew.stop_on_signal()
+        return self._crew.watch()
 
     def _note_news(self) -> None:
         """Reads each worker's status, and frees the slot of any that has ended."""
@@ -91,8 +96,9 @@ class _ElasticJob:
             if roster and not (self._latest and self._latest.number >= roster.number):
                 self._latest = roster
             is_chief = each.status and roster and roster.peers[0] == each.status.peer
-            for relay in each.worker.relays if is_chief else ():
-                relay.drop_prefix()  # So that its progress bar moves.
+            if is_chief and not each.was_chief:
+                each.was_chief = True
+                self._crew.audience.post(Chief(each.worker.name))  # So its progress bar moves.
             if has_ended:
                 self._note_end(each, roster)
 
@@ -103,10 +109,10 @@ class _ElasticJob:
         worker.send(signal.SIGKILL)  # For any children that it has left.
         self._is_over |= bool(status and status.phase == Phase.FOUND_NO_JOB)
         if worker.code:
-            self._code = worker.exit_code
+            self._code = worker.failure.exit_code
             self._broken = max(self._broken, roster.number if roster else 0)
             self._early_errors += worker.code > 0 and not self._latest
-            self._crew.say(f"worker {worker.rank} {worker.describe_end()}")
+            self._crew.say(f"{worker.name} {worker.failure.how}")
         elif ended.has_state or not self._latest:
             self._finished = True
         elif self._sizes.has_other_hosts:  # It was told that the job has finished there.
@@ -156,7 +162,9 @@ class _ElasticJob:
         number = len(self._crew.workers)
         place = {reports.FOLDER: str(self._crew.scratch), reports.WORKER: str(number)}
         own = dataclasses.replace(plan, rank=number, environment={**plan.environment, **place})
-        self._running.append(_Running(self._crew.start(own, label="worker"), plan))
+        name = f"{self._sizes.host} worker {number}".lstrip()
+        worker = self._crew.start(own, name, is_chief=number == 0 and self._sizes.has_the_chief)
+        self._running.append(_Running(worker, plan))
         self._free.remove(plan)
         self._starts_left -= 1
 
@@ -176,7 +184,8 @@ class _ElasticJob:
         return bool(self._latest and each.status and each.status.peer in self._latest.peers)
 
     def _give_up(self, why: str) -> int:
-        self._crew.say(f"the job has failed: {why}")
+        where = f" on {self._sizes.host}" if self._sizes.host else ""
+        self._crew.say(f"the job has failed{where}: {why}")
         return self._code
 
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from collective_strategy._shipping import ModuleFile
 from collective_strategy.testing._serving import FormattedFailure, is_skip
-from collective_strategy.testing._shipping import ModuleFile
 
 if TYPE_CHECKING:
     from collective_strategy.strategy import CollectiveStrategy

@@ -7,9 +7,10 @@ import pickle
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from collective_strategy.testing import _serving, _shipping
+from collective_strategy import _shipping
+from collective_strategy._shipping import ModuleFile, Surroundings
+from collective_strategy.testing import _serving
 from collective_strategy.testing._layouts import Layout, split_cpu
-from collective_strategy.testing._shipping import ModuleFile, Surroundings
 
 _Result = TypeVar("_Result")
 
@@ -48,9 +49,7 @@ def run(
     check_timeout(timeout)
     if not callable(body):
         raise TypeError(f"`body` must be a function that takes a strategy, not {body!r}.")
-    # A script's functions are pickled whole, so the workers need not import it.
-    name = getattr(body.func if isinstance(body, functools.partial) else body, "__module__", "")
-    module = None if name == "__main__" else ModuleFile.of(name)
+    module = ModuleFile.needed_by(body)
     # Results cross a pipe, where their type is lost.
     return cast(list[_Result], run_in_workers(parsed, module, body, args, timeout))
 

@@ -29,6 +29,7 @@ void CallWatch::OnStall(double seconds) {
   const double due = (warnings_ + 1) * group_.supervisor->patience().warning_seconds;
   if (seconds < due) return;
   ++warnings_;
+  if (WasDebuggedWithin(group_.supervisor->patience().warning_seconds)) return;
   Warn(Concat(title(), " is stalled: ", group_.own_name(), " has waited ", due, " s for ",
               DescribeWait({}).text));
 }

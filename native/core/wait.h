@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "native/core/debugging.h"
 #include "native/core/error.h"
 
 namespace collective {
@@ -66,7 +67,10 @@ class Wait {
 
   bool hurried() const { return hurried_; }
   double seconds() const { return seconds_; }
-  bool expired() const { return SecondsSince(start_) >= seconds_; }
+  bool expired() const {
+    const bool is_for_a_caller = cancelled_ || observer_;  // Not one of the short, inner waits.
+    return SecondsSince(start_) >= seconds_ && !(is_for_a_caller && WasDebuggedWithin(seconds_));
+  }
   bool cancelled() const { return cancelled_ && cancelled_(); }
 
   // The error for a wait that has expired. It may ask the other workers, so hold no lock.

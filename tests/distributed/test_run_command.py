@@ -1,4 +1,7 @@
+import concurrent.futures
+import contextlib
 import os
+import pathlib
 import re
 import signal
 import subprocess
@@ -9,6 +12,7 @@ import time
 import pytest
 from absl.testing import parameterized
 
+from collective_strategy.cluster import loopback
 from tests.support.layouts import combinations
 from tests.support.processes import ENVIRONMENT, ROOT, is_running, run
 
@@ -30,17 +34,20 @@ class LauncherTest(parameterized.TestCase):
             time.sleep(0.05)
         self.assertEmpty([pid for pid in pids if is_running(pid)])
 
-    @parameterized.parameters((["-n", "2"],), (["-np", "2", "python"],), (["-n2", "--"],))
+    @parameterized.parameters(
+        (["-n", "2"],), (["-np", "2", "python"],), (["-n2", "--"],), (["-n", "2", "-m"],)
+    )
     def test_arguments_stay_text_and_output_is_marked(self, words):
         script = self.script("""
-            print(comm.all_reduce(1), sys.argv[1:])
+            print(comm.rank, comm.all_reduce(1), sys.argv[1:])
             print("10%\\r100%" if comm.rank else "", end="", file=sys.stderr)
         """)
         arguments = ["-n", "$(echo hi)", "a b", "--", "--help", ""]
-        result = run(*COMMAND, *words, script, *arguments)
+        target = pathlib.Path(script).stem if "-m" in words else script
+        result = run(*COMMAND, *words, target, *arguments, cwd=os.path.dirname(script))
         self.assertEqual((result.returncode, result.stderr), (0, "[rank 1] 100%\n"))
         self.assertCountEqual(
-            result.stdout.splitlines(), [f"2 {arguments}", f"[rank 1] 2 {arguments}"]
+            result.stdout.splitlines(), [f"0 2 {arguments}", f"[rank 1] 1 2 {arguments}"]
         )
 
     def test_cores_and_gpus_are_shared_out(self):
@@ -110,7 +117,7 @@ class LauncherTest(parameterized.TestCase):
     def test_signals_reach_every_worker(self, name):
         script = self.script("""
             def leave(number, _):
-                print("got", signal.Signals(number).name)
+                print("got", signal.Signals(number).name, comm.rank)
                 sys.exit(1)
             signal.signal(signal.SIGINT, leave), signal.signal(signal.SIGTERM, leave)
             pids = comm.all_gather([os.getpid()])
@@ -147,7 +154,18 @@ class LauncherTest(parameterized.TestCase):
         """)
         temporary = self.create_tempdir().full_path
         launcher = subprocess.Popen(
-            [*COMMAND, *options, "sh", "-c", shell, "sh", sys.executable, "-c", worker],
+            [
+                *COMMAND,
+                "--keep-repeats",
+                *options,
+                "sh",
+                "-c",
+                shell,
+                "sh",
+                sys.executable,
+                "-c",
+                worker,
+            ],
             stdout=subprocess.PIPE,
             text=True,
             env={**ENVIRONMENT, "TMPDIR": temporary},
@@ -175,6 +193,13 @@ class LauncherTest(parameterized.TestCase):
         (["-n", "1", "--nodes", "2", "--node-rank", "2", "true"], 2, "the last is 1"),
         (["-n", "1", "--coordinator", "a;b", "true"], 2, "'a;b', not host:port"),
         (["-n", "1", "--max-restarts", "x", "true"], 2, "'x' is not a whole number"),
+        (["-n", "2", "-m"], 2, "name a script or a module"),
+        (["-n", "1", "--nodes", "auto", "true"], 2, "finds no job to join"),
+        (["-n", "1", "--log-dir", "/dev/null/logs", "true"], 2, "cannot keep logs in /dev/null"),
+        (["-H", "localhost:2", "-np", "3", "true"], 2, "only 2 slot(s)"),
+        (["-H", "localhost:2", "--nodes", "2", "true"], 2, "without --nodes"),
+        (["-H=-oProxyCommand=x:2", "true"], 2, "is not a host"),
+        (["--hostfile", "nowhere", "true"], 127, "nowhere"),
         (["-n", "3", "true"], 2, "3 workers cannot share 2 GPU"),
     )
     def test_bad_usage(self, words, code, message):
@@ -188,12 +213,14 @@ class LauncherTest(parameterized.TestCase):
             attempt = int(os.environ["COLLECTIVE_RESTARTS"])
             if comm.rank == 1 and attempt < 2:
                 sys.exit(3)
-            print(attempt, comm.all_reduce(1))
+            print(comm.rank, attempt, comm.all_reduce(1))
         """)
         result = run(*COMMAND, "-n", 2, "--max-restarts", allowed, script)
         self.assertEqual(result.returncode, code)
         self.assertEqual(result.stderr.count("collective-strategy: restart"), allowed)
-        self.assertCountEqual(result.stdout.splitlines(), [] if code else ["2 2", "[rank 1] 2 2"])
+        self.assertCountEqual(
+            result.stdout.splitlines(), [] if code else ["0 2 2", "[rank 1] 1 2 2"]
+        )
 
     def test_each_local_job_gets_a_token_of_its_own(self):
         script = self.script("""
@@ -202,6 +229,54 @@ class LauncherTest(parameterized.TestCase):
         tokens = [run(*COMMAND, "-n", 2, script).stdout.split()[-1] for _ in range(2)]
         self.assertLen(set(tokens), 2)
         self.assertGreater(len(tokens[0]), 32)
+
+    @parameterized.parameters((None, True), ("random", True), ("17", False))
+    def test_all_workers_hash_alike_in_every_run(self, given, is_replaced):
+        code = "import os; print(os.environ['PYTHONHASHSEED'], hash('a'))"
+        command = [*COMMAND, "-n", 2, "--keep-repeats", sys.executable, "-c", code]
+        outputs = [run(*command, env={"PYTHONHASHSEED": given or ""}).stdout for _ in range(2)]
+        [line] = set("".join(outputs).replace("[rank 1] ", "").splitlines())
+        self.assertEqual(line.split()[0] != given, is_replaced)
+
+    @parameterized.named_parameters(
+        ("slurm", {"SLURM_STEP_ID": "0", "SLURM_NTASKS": "2", "SLURM_STEP_NODELIST": "localhost"}),
+        ("tf_config", {}),
+    )
+    def test_tasks_of_an_outer_job_join_it_only_if_asked(self, slurm):
+        script = self.script("print(comm.all_reduce(1), os.environ['HOROVOD_SIZE'])")
+        with contextlib.ExitStack() as stack:
+            addresses = [loopback.reserve_address(stack) for _ in range(2)]
+            tasks = [
+                {**slurm, "SLURM_PROCID": str(task), "SLURM_JOB_ID": str(os.getpid())}
+                if slurm
+                else {"TF_CONFIG": loopback.tf_config(addresses, task)}
+                for task in range(2)
+            ]
+            with concurrent.futures.ThreadPoolExecutor() as pool:
+                command = [*COMMAND, "-n", 2, "--nodes", "auto", script]
+                joined = list(pool.map(lambda task: run(*command, env=task), tasks))
+        self.assertEqual([each.stdout for each in joined], ["4 4\n", "[rank 2] 4 4\n"], joined)
+        warned = run(*COMMAND, "-n", 2, script, env=tasks[1])
+        meant = run(*COMMAND, "-n", 2, "--nodes", 1, script, env=tasks[1])
+        self.assertEqual((warned.stdout, meant.stdout, meant.stderr), ("2 2\n", "2 2\n", ""))
+        self.assertRegex(warned.stderr, "task 1 of 2.*--nodes auto")
+
+    def test_a_command_line_written_for_horovodrun(self):
+        logs = self.create_tempdir().full_path
+        script = self.script("""
+            import horovod
+            from collective_strategy.cluster import settings
+            names = "RANK SIZE LOCAL_RANK LOCAL_SIZE CROSS_RANK CROSS_SIZE".split()
+            print(*(os.environ["HOROVOD_" + name] for name in names), settings.startup_timeout())
+            print(horovod.run.__module__.split(".")[0], file=sys.stderr)
+        """)
+        flags = "-np 2 -H localhost:4 --gloo --fusion-threshold-mb 32 --start-timeout 77 --horovod"
+        result = run(*COMMAND, *flags.split(), "--output-filename", logs, "python", script)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertEqual(re.findall(r"(\S+) has no effect", result.stderr), flags.split()[4:6])
+        folder = pathlib.Path(logs, "rank.1")
+        self.assertEqual((folder / "stdout").read_text(), "1 2 1 2 0 1 77.0\n")
+        self.assertEqual((folder / "stderr").read_text(), "collective_strategy\n")
 
     @pytest.mark.slow
     def test_the_digits_example_learns_and_shows_one_progress_bar(self):

@@ -1,13 +1,17 @@
 """Carries code to a worker: modules by their files, and functions with their source."""
 
+import functools
 import importlib
 import importlib.util
 import io
+import linecache
 import marshal
 import os
+import pickle
 import sys
 import types
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import BinaryIO, NamedTuple
 
 import cloudpickle
 
@@ -18,10 +22,26 @@ _SCRIPT_NAME = "__worker_main__"
 class _PicklerKeepingSource(cloudpickle.Pickler):
     """Keeps the file name of pickled code, by which AutoGraph and tracebacks find its source."""
 
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self.definitions: set[int] = set()  # The ids of the classes and functions that it has met.
+
     def reducer_override(self, value: object) -> object:
         if isinstance(value, types.CodeType):
-            return marshal.loads, (marshal.dumps(value),)
+            # A notebook's cells are in no file, and have no time of change in the cache.
+            cached = linecache.cache.get(value.co_filename, ())
+            cell = cached[2] if len(cached) == 4 and cached[1] is None else None
+            return _load_code, (marshal.dumps(value), cell)
+        if isinstance(value, type | types.FunctionType):
+            self.definitions.add(id(value))
         return super().reducer_override(value)
+
+
+def _load_code(data: bytes, cell: list[str] | None) -> types.CodeType:
+    code: types.CodeType = marshal.loads(data)
+    if cell:
+        linecache.cache[code.co_filename] = sum(map(len, cell)), None, cell, code.co_filename
+    return code
 
 
 def dumps(value: object) -> bytes:
@@ -32,7 +52,7 @@ def dumps(value: object) -> bytes:
 
 
 class ModuleFile(NamedTuple):
-    """A module of the test process, described so that a worker can import it."""
+    """A module of this process, described so that a worker can import it."""
 
     name: str
     path: str
@@ -47,6 +67,13 @@ class ModuleFile(NamedTuple):
         if name == "__main__":
             name = module.__spec__.name if module.__spec__ else _SCRIPT_NAME
         return cls(name, os.path.abspath(path))
+
+    @classmethod
+    def needed_by(cls, function: object) -> "ModuleFile | None":
+        """Describes a function's module. A script's functions are pickled whole, and need none."""
+        inner = function.func if isinstance(function, functools.partial) else function
+        name = getattr(inner, "__module__", "")
+        return None if name == "__main__" else cls.of(name)
 
     def load(self) -> types.ModuleType:
         """Imports the module by name if that finds the same file, and from its file otherwise.
@@ -80,7 +107,7 @@ def _import_or_invent(package: str) -> None:
 
 
 class Surroundings(NamedTuple):
-    """What a worker takes over from the test process before each call."""
+    """What a worker takes over from the process that sends it a call, before each call."""
 
     folder: str
     search_path: list[str]
@@ -88,7 +115,7 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def here(cls, module: ModuleFile | None) -> "Surroundings":
-        """Returns this process's working directory and `sys.path`, with the test's module."""
+        """Returns this process's working directory and `sys.path`, with the call's module."""
         return cls(os.getcwd(), [os.path.abspath(entry) for entry in sys.path], module)
 
     def adopt(self) -> None:
@@ -98,3 +125,40 @@ class Surroundings(NamedTuple):
         importlib.invalidate_caches()
         if self.module:
             self.module.load()
+
+
+class Call(NamedTuple):
+    """A function and its arguments."""
+
+    function: Callable[..., object]
+    args: tuple[object, ...]
+    kwargs: Mapping[str, object]
+
+    def dumps(self) -> bytes:
+        """Pickles the call, with all that a new process needs in order to make it."""
+        buffer = io.BytesIO()
+        pickle.dump(Surroundings.here(ModuleFile.needed_by(self.function)), buffer)
+        pickler = _PicklerKeepingSource(buffer)
+        pickler.dump(self)
+        # A worker never runs the decorator by which Keras knows a script's own layers.
+        keras = sys.modules.get("keras")
+        known = keras.saving.get_custom_objects() if keras else {}
+        registered = {
+            name: each
+            for name, each in known.items()
+            if id(each) in pickler.definitions and each.__module__ == "__main__" and ">" in name
+        }
+        pickler.dump(registered)
+        return buffer.getvalue()
+
+    @staticmethod
+    def loads(data: bytes) -> "Call":
+        """Undoes `dumps`, and adopts the sender's surroundings."""
+        buffer = io.BytesIO(data)
+        pickle.load(buffer).adopt()
+        unpickler = pickle.Unpickler(buffer)
+        call: Call = unpickler.load()
+        for full_name, each in unpickler.load().items():
+            package, _, name = full_name.partition(">")
+            importlib.import_module("keras").saving.register_keras_serializable(package, name)(each)
+        return call

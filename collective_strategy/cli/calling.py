@@ -1,0 +1,93 @@
+"""How the function of a `launch` is called in a worker, and how its result gets back.
+
+Both travel as files in the scratch folder of the worker's host.
+"""
+
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from collective_strategy import _debugger, _shipping
+from collective_strategy.cli.interpreter import python_running
+from collective_strategy.errors import Fault, fault_of
+
+is_in_call = False
+
+
+class Raised(NamedTuple):
+    """An exception from a worker. `pickled` is None if it cannot be pickled."""
+
+    traceback: str
+    pickled: bytes | None
+    fault: Fault | None  # TensorFlow's errors lose such fields in a pickle.
+
+
+class Returned(NamedTuple):
+    """A result from a worker. It is unpickled only if all have succeeded."""
+
+    pickled: bytes
+
+
+def command() -> list[str]:
+    """Returns the command of a worker that makes the call."""
+    return python_running(f"from {__name__} import main; main()")
+
+
+def leave_call(scratch: Path, call: bytes) -> None:
+    (scratch / "call").write_bytes(call)
+
+
+def collect_returns(scratch: Path, workers: Iterable[str]) -> list[tuple[str, bytes]]:
+    """Returns the pickled `Returned` or `Raised` of each worker that has left one."""
+    paths = {name: _path_of_return(scratch, name) for name in workers}
+    return [(name, path.read_bytes()) for name, path in paths.items() if path.exists()]
+
+
+def main() -> None:
+    """Makes the call. An exception ends the worker as usual, so that the others learn of it."""
+    global is_in_call
+    is_in_call = True
+    scratch, name = Path(os.environ[_debugger.FOLDER]), os.environ[_debugger.WORKER]
+    path, process = _path_of_return(scratch, name), os.getpid()
+    sys.excepthook = lambda *_: None  # The caller of `launch` gets the traceback.
+    try:
+        function, args, kwargs = _shipping.Call.loads((scratch / "call").read_bytes())
+        _write(path, Returned(_pickled_result(function(*args, **kwargs))))
+    except BaseException as error:
+        if os.getpid() == process and not isinstance(error, SystemExit):
+            _write(path, _describe(error))
+        raise
+
+
+def _pickled_result(result: object) -> bytes:
+    try:
+        return _shipping.dumps(result)
+    except Exception as error:
+        raise TypeError(
+            f"The function's result cannot be sent back: {error}. Return plain values, such as "
+            "`model.get_weights()` or `history.history`."
+        ) from error
+
+
+def _describe(error: BaseException) -> Raised:
+    frames = error.__traceback__ and error.__traceback__.tb_next  # Without that of `main`.
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    try:
+        return Raised(text, _shipping.dumps(error), fault_of(error))
+    except Exception:
+        return Raised(text, None, fault_of(error))
+
+
+def _write(path: Path, value: Returned | Raised) -> None:
+    """Writes in one step, because the worker may be killed meanwhile."""
+    staged = path.with_name(f"partial {path.name}")
+    staged.write_bytes(pickle.dumps(value))
+    staged.replace(path)
+
+
+def _path_of_return(scratch: Path, worker: str) -> Path:
+    return scratch / f"return of {worker}"

@@ -1,0 +1,226 @@
+"""`launch`, from this process and from a real Jupyter kernel."""
+
+import concurrent.futures
+import contextlib
+import io
+import os
+import re
+import signal
+import sys
+import textwrap
+import threading
+import time
+from unittest import mock
+
+import pytest
+from absl.testing import parameterized
+from jupyter_client.manager import KernelManager
+
+import collective_strategy
+from collective_strategy import native
+from collective_strategy.cluster import find_cluster
+from tests.support.processes import DEADLINE, ENVIRONMENT, is_running, run
+
+
+def connect():
+    [communicator] = find_cluster().rendezvous().connect()
+    return communicator
+
+
+class NeedsTwoArguments(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+def fail(how):
+    communicator = connect()
+    if communicator.rank == 1:
+        exec(how)
+    communicator.barrier()
+
+
+class LaunchTest(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enter_context(mock.patch.dict(os.environ, ENVIRONMENT, clear=True))
+
+    def test_results_and_output_come_back_to_any_thread(self):
+        offset = 5
+
+        def work(scale, *, size):
+            communicator = connect()
+            print("all é")
+            print("only", communicator.rank, file=sys.stderr)
+            return communicator.rank, int(communicator.all_reduce(scale)) + offset, bytes(size)
+
+        output, errors = io.StringIO(), io.StringIO()
+        with (
+            contextlib.redirect_stdout(output),
+            contextlib.redirect_stderr(errors),
+            concurrent.futures.ThreadPoolExecutor() as pool,
+        ):
+            results = pool.submit(collective_strategy.launch, work, 3, [2], {"size": 1 << 22})
+        self.assertEqual(results.result(), [(rank, 11, bytes(1 << 22)) for rank in range(3)])
+        self.assertEqual(output.getvalue(), "all é\n")
+        self.assertCountEqual(
+            errors.getvalue().splitlines(), ["only 0", "[rank 1] only 1", "[rank 2] only 2"]
+        )
+
+    @parameterized.parameters(
+        ("raise ValueError('bad')", ValueError, r"^bad \(raised on rank 1\)$"),
+        ("{}['key']", KeyError, "^'key'$"),
+        ("raise NeedsTwoArguments(1, 2)", RuntimeError, "NeedsTwoArguments: 1 and 2.*rank 1"),
+        ("raise OSError(threading.Lock())", RuntimeError, "OSError: <unlocked"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", RuntimeError, "rank 1 was killed"),
+        ("sys.exit(3)", RuntimeError, "rank 1 exited with code 3"),
+        ("sys.exit(0)", native.PeerError, "rank 1"),
+        ("communicator.barrier(); sys.exit(0)", RuntimeError, "rank 1 exited before it had a"),
+        ("collective_strategy.launch(int, 1)", RuntimeError, "cannot launch workers of its own"),
+    )
+    def test_the_first_failure_is_raised(self, how, kind, message):
+        with self.assertRaisesRegex(kind, message) as caught:
+            collective_strategy.launch(fail, 2, [how])
+        self.assertEqual(caught.exception.worker, 1)
+        if how.startswith(("raise", "{}")):
+            self.assertRegex(str(caught.exception.__cause__), r"(?s)^rank 1 raised.*exec\(how\)")
+
+    @parameterized.parameters(
+        ((int, 0), ValueError, "at least 1"),
+        ((int, "2"), TypeError, "number of workers"),
+        ((2, int), TypeError, "number of workers"),
+        ((None, 1), TypeError, "need a function"),
+        ((int, 1, "12"), TypeError, "tuple or a list"),
+        ((id, 1, [sys.stdin, threading.Lock()]), TypeError, "cannot be sent to the workers"),
+        ((lambda: threading.Lock(), 1), TypeError, "result cannot be sent back"),
+    )
+    def test_bad_arguments(self, arguments, kind, message):
+        with self.assertRaisesRegex(kind, message):
+            collective_strategy.launch(*arguments)
+
+    @parameterized.parameters(signal.SIGTERM, signal.SIGKILL)
+    def test_workers_end_with_a_script_that_has_no_main_guard(self, number):
+        script = self.create_tempfile("script.py", textwrap.dedent(f"""
+            import os, time, collective_strategy
+            def work(caller):
+                print(os.getpid())
+                time.sleep(0.5)
+                os.kill(caller, {int(number)})
+                time.sleep(600)
+            collective_strategy.launch(work, 1, [os.getpid()])
+        """))  # fmt: skip
+        result = run(sys.executable, script.full_path)
+        self.assertEqual((result.returncode, result.stderr), (-number, ""))
+        while is_running(int(result.stdout)):  # Until the test's deadline.
+            time.sleep(0.05)
+
+
+TRAINING_CELL = """
+import keras, numpy as np, tensorflow as tf
+import collective_strategy
+
+@keras.saving.register_keras_serializable("notebook")
+class Halved(keras.layers.Layer):
+    @tf.function
+    def call(self, x):
+        if tf.reduce_sum(x) > -1e9:  # AutoGraph needs the cell's source for this.
+            x = x / 2
+        return x
+
+    def compute_output_shape(self, shape):
+        return shape
+
+x = np.random.default_rng(0).normal(size=(37, 4)).astype("float32")
+
+def train(distributed):
+    make = collective_strategy.CollectiveStrategy if distributed else tf.distribute.get_strategy
+    strategy = make()
+    keras.utils.set_random_seed(0)
+    with strategy.scope():
+        model = keras.Sequential([keras.Input([4]), Halved(), keras.layers.Dense(1)])
+        model.compile("adam", "mse")
+    model.fit(x, x[:, :1], batch_size=8, epochs=2, shuffle=False, verbose=2)
+    return model
+
+models = collective_strategy.launch(train, 2, [True])
+alone = train(False)
+print("off by", max(np.abs(each(x) - alone(x)).max() for each in models))
+"""
+
+
+@pytest.mark.slow
+class NotebookTest(parameterized.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.manager = KernelManager(ip="127.0.0.1")
+        cls.manager.kernel_spec.argv[0] = sys.executable
+        cls.manager.start_kernel(env=ENVIRONMENT)
+        cls.addClassCleanup(cls.manager.shutdown_kernel, now=True)
+        cls.client = cls.manager.client()
+        cls.client.start_channels()
+        cls.addClassCleanup(cls.client.stop_channels)
+        cls.client.wait_for_ready(DEADLINE)
+
+    def execute(self, cell, typed=(), interrupt_after=None):
+        """Returns the cell's output, with its prompts, and the name and text of its error."""
+        shown, lines = [], list(typed)
+
+        def show(message):
+            shown.append(message["content"].get("text", ""))
+            if interrupt_after and interrupt_after in shown[-1]:
+                self.manager.interrupt_kernel()
+
+        def answer(message):
+            shown.append(message["content"]["prompt"])
+            self.client.input(lines.pop(0)) if lines else self.manager.interrupt_kernel()
+
+        reply = self.client.execute_interactive(
+            cell, timeout=DEADLINE, output_hook=show, stdin_hook=answer, stop_on_error=False
+        )["content"]
+        return "".join(shown), (reply.get("ename"), reply.get("evalue"))
+
+    def test_a_model_from_a_cell_trains_as_on_one_device_and_comes_back(self):
+        output, error = self.execute(TRAINING_CELL)
+        self.assertEqual(error, (None, None), output)
+        self.assertEqual(output.count("Epoch 2/2"), 2)
+        self.assertLess(float(re.search("off by (.*)", output)[1]), 1e-6)
+
+    def test_an_exception_comes_through(self):
+        _, error = self.execute("""
+            import os, collective_strategy
+            collective_strategy.launch(lambda: 1 / (1 - int(os.environ["HOROVOD_RANK"])), 2)
+        """)
+        self.assertEqual(error, ("ZeroDivisionError", "division by zero (raised on rank 1)"))
+
+    @parameterized.parameters("pass", "breakpoint()")
+    def test_an_interrupt_stops_the_workers_and_the_kernel_goes_on(self, waiting):
+        cell = f"""
+            import os, time, collective_strategy
+            def wait():
+                print("pid", os.getpid())
+                {waiting}
+                time.sleep(600)
+            collective_strategy.launch(wait, 2)
+        """
+        trigger = None if "breakpoint" in waiting else "[rank 1] pid"
+        output, error = self.execute(cell, interrupt_after=trigger)
+        self.assertEqual(error[0], "KeyboardInterrupt")
+        pids = re.findall(r"pid (\d+)", output)
+        self.assertNotEmpty(pids)
+        self.assertEmpty(list(filter(is_running, pids)))
+        self.assertEqual(self.execute("print(collective_strategy.launch(int, 2))")[0], "[0, 0]\n")
+
+    def test_a_breakpoint_prompts_in_the_cell_and_shows_its_source(self):
+        cell = """
+            import os, collective_strategy
+            def work():
+                rank = int(os.environ["HOROVOD_RANK"])
+                if rank:
+                    breakpoint()
+                return rank  # The next line.
+            print(collective_strategy.launch(work, 2))
+        """
+        output, error = self.execute(cell, typed=["rank = 7", "c"])
+        self.assertEqual(error, (None, None))
+        for expected in ("# The next line.", "(rank 1) (Pdb) ", "[0, 7]\n"):
+            self.assertIn(expected, output)
