@@ -1,5 +1,6 @@
 """Reduces and accumulates gradients for the distributed optimizers and tapes."""
 
+import functools
 import inspect
 import itertools
 import warnings
@@ -167,6 +168,10 @@ class Stepper:
         self._passes = passes
         self._average = average
         self._accumulator = Accumulator(passes)  # With Adasum, its slots hold the old weights.
+
+    def maker(self) -> Callable[[], "Stepper"]:
+        """Returns a function that makes steppers like this one, without its sums so far."""
+        return functools.partial(Stepper, self.reducer, self._passes, self._average)
 
     def reduce(self, grads: Sequence[Gradient], variables: Sequence[Variable]) -> list[Gradient]:
         """Returns the gradients to give to `apply`.

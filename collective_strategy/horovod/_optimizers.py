@@ -1,6 +1,5 @@
 """Makes optimizers of Keras 3, tf_keras and tf.compat.v1.train reduce their gradients."""
 
-import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -110,7 +109,7 @@ def distribute_in_place(optimizer: KerasOptimizer, stepper: Stepper) -> KerasOpt
     if isinstance(optimizer, keras.Optimizer):
         install(Occasion.HOROVOD_OPTIMIZER)
     base: type = type(optimizer)
-    object.__setattr__(optimizer, "__class__", _subclass(_family_of(optimizer), base))
+    object.__setattr__(optimizer, "__class__", _subclass(_family_of(optimizer), base, stepper))
     _steppers[optimizer] = stepper
     return optimizer
 
@@ -127,10 +126,21 @@ def _family_of(optimizer: Optimizer) -> type:
     raise ValueError(f"{optimizer!r} is no optimizer of Keras, tf_keras or tf.compat.v1.train.")
 
 
-@functools.cache
-def _subclass(family: type, base: type) -> type:
-    """Mixes `family` into `base` under `base`'s name, so saved files open without this package."""
-    return type(base.__name__, (family, base), {"__module__": base.__module__})
+def _subclass(family: type, base: type, stepper: Stepper) -> type:
+    """Mixes `family` into `base` under `base`'s name, so saved files open without this package.
+
+    As in Horovod, the class's `from_config` makes optimizers that are distributed in the same way.
+    """
+    new_stepper = stepper.maker()
+
+    def from_config(cls: type, *args: object, **kwargs: object) -> KerasOptimizer:
+        optimizer = super(subclass, cls).from_config(*args, **kwargs)  # type: ignore[arg-type]
+        _steppers[optimizer] = new_stepper()
+        return optimizer
+
+    members = {"__module__": base.__module__, "from_config": classmethod(from_config)}
+    subclass = type(base.__name__, (base,) if issubclass(base, family) else (family, base), members)
+    return subclass
 
 
 class _Distributed:
@@ -161,7 +171,7 @@ class _Keras3(_Distributed):
         trainable_variables: Sequence[Variable] | None = None,
     ) -> None:
         update = super().apply  # type: ignore[misc]
-        stepper = _steppers.get(self)  # A copy made from the config is a plain optimizer.
+        stepper = _steppers.get(self)  # One made by calling the class is a plain optimizer.
         if stepper is None or not len(grads) or (trainable_variables is None and not self.built):
             return update(grads, trainable_variables)
         variables = list(

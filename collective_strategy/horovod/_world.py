@@ -99,6 +99,10 @@ class ProcessSet:
             f"ProcessSet(process_set_id={self.process_set_id}, ranks={self.ranks}, mpi_comm=None)"
         )
 
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """Pickles the global set by name, so that it is still the global set in another process."""
+        return "global_process_set" if self is global_process_set else super().__reduce__()
+
     def _open(self, communicator: native.Communicator) -> Group:
         """Forms the set's group, or forms it again."""
         if self._group:
@@ -186,7 +190,7 @@ def group_of(process_set: ProcessSet) -> Group:
     """Returns the group of a process set that this rank is in."""
     if _world is None:
         raise NotInitializedError
-    if not isinstance(process_set, ProcessSet) or process_set.process_set_id is None:
+    if not isinstance(process_set, ProcessSet) or process_set.process_set_id not in _world.sets:
         raise ValueError(f"{process_set} has not been given to hvd.init or hvd.add_process_set.")
     if process_set._group is None or not process_set.included():
         raise tf.errors.InvalidArgumentError(

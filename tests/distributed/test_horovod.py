@@ -356,6 +356,11 @@ class MembershipTest(parameterized.TestCase):
             [own.ranks, 2 * np.mean(own.ranks), own.ranks[-1], [size - 1, rank > 0]],
         )
         assert hvd.allgather_object(rank, process_set=own) == own.ranks
+        assert hvd.allgather_object(hvd.global_process_set) == [hvd.global_process_set] * size
+        invented = hvd.ProcessSet([rank])
+        invented.process_set_id = 10
+        with pytest.raises(ValueError, match="has not been given to hvd"):
+            hvd.allreduce(1.0, process_set=invented)
         with pytest.raises(tf.errors.InvalidArgumentError, match=f"rank {rank} is not a member"):
             hvd.allreduce(1.0, process_set=other)
         with pytest.raises(

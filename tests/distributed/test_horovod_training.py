@@ -1,5 +1,6 @@
 """Horovod's optimizers, tape and callbacks, and the strategy's options of the same kind."""
 
+import importlib
 import runpy
 import tempfile
 
@@ -158,6 +159,16 @@ class OptimizerTest(parameterized.TestCase):
         with pytest.raises(ValueError, match="'adam' is no optimizer"):
             hvd.DistributedOptimizer("adam")
 
+    @on_ranks([2], on_gpus=False, family=["keras", "tf_keras"])
+    def test_a_copy_made_from_the_config_is_distributed_alike(rank, size, family):
+        plain = importlib.import_module(family).optimizers.SGD(1.0)
+        original = hvd.DistributedOptimizer(plain, op=hvd.Sum, backward_passes_per_step=2)
+        for source in original, type(original):
+            copy, weight = source.from_config(original.get_config()), tf.Variable(0.0)
+            for expected in 0, -6, -6:
+                copy.apply_gradients([(tf.constant(rank + 1.0), weight)])
+                assert float(weight) == expected
+
     @on_ranks(traced=[False, True])
     def test_the_tape(rank, size, traced):
         weights = {"a": tf.Variable(tf.zeros(3)), "b": [tf.Variable(tf.zeros(4)), tf.Variable(0.0)]}
@@ -315,6 +326,22 @@ class KerasTest(parameterized.TestCase):
             True,
             False,
         ]
+
+    @on_ranks([2], on_gpus=False)
+    def test_loading_with_custom_objects_that_distribute_the_optimizer(rank, size):
+        class Wrapping:
+            def from_config(config):
+                return hvd.DistributedOptimizer(keras.optimizers.SGD(**config), op=hvd.Sum)
+
+        class Own(keras.optimizers.SGD):
+            pass
+
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, False, "zeros")])
+        model.compile(Own(1.0), "mse")
+        model.save(path := layouts.scratch_folder() / "model.keras")
+        loaded = hvd_keras.load_model(path, custom_objects={"Own": Wrapping})
+        loaded.optimizer.apply([tf.ones([1, 1])], loaded.weights)
+        close(loaded.get_weights(), [[[-size]]])
 
     @on_ranks([2])
     def test_all_ranks_skip_a_step_that_overflows_on_one(rank, size):

@@ -116,7 +116,7 @@ def load_model(
     objects |= {"SyncBatchNormalization": horovod.SyncBatchNormalization, **(custom_objects or {})}
     model = tf.keras.models.load_model(filepath, custom_objects=objects)
     optimizer = getattr(model, "optimizer", None)
-    if optimizer is not None:
+    if optimizer is not None and not stepper_of(optimizer):  # `custom_objects` may have done it.
         reducer = Reducer(compression, False, Average, 1.0, 0, None, global_process_set, True)
         distribute_in_place(
             getattr(optimizer, "inner_optimizer", optimizer), Stepper(reducer, 1, False)
