@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar, cast
 
+from collective_strategy._horovod_alias import FOLDER
+
 _Result = TypeVar("_Result")
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -43,7 +45,7 @@ def run(
     """Calls a function on each of several new workers, and returns their results by rank.
 
     The workers start as under `collective-strategy run --horovod`, so `import horovod` works in
-    them. Each option means what `horovodrun`'s flag for it means to that command.
+    them.
 
     Args:
         func: Usually begins with `hvd.init()`. It travels by cloudpickle, and so does its result.
@@ -56,19 +58,23 @@ def run(
         ssh_port, ssh_identity_file: How to log in to the other hosts.
         output_filename: A folder for each worker's output.
         network_interfaces: The interfaces that the workers may use.
-        slots, reset_limit, cooldown_range, host_discovery_script: Passed on as flags.
-        disable_cache, verbose, use_gloo, use_mpi, mpi_args: Likewise.
+        host_discovery_script: A program that prints an elastic job's hosts. It is run once.
+        slots: The number of workers on a host that is listed without one.
+        reset_limit: How often a worker is replaced, or a job that is not elastic started again.
+        verbose: Whether to say which host runs which ranks.
+        cooldown_range, disable_cache, use_gloo, use_mpi, mpi_args: Have no effect, and say so.
         executable: Only this process's Python is accepted.
         np, min_np, max_np, network_interface: Deprecated names of the above.
 
     Returns:
-        What `func` returned on each worker, in the order of the ranks.
+        What `func` returned on each worker, in the order of the ranks. In an elastic job, a worker
+        that was lost has no result.
 
     Raises:
         ValueError: If an option is invalid, or two contradict each other.
         Exception: What `func` raised on the first worker to fail.
     """
-    from collective_strategy.cli.functions import run_function
+    from collective_strategy.cli.functions import run_function  # Workers have no use for it.
 
     if np is not None:
         num_proc = _deprecated("np", "num_proc", np)
@@ -120,7 +126,11 @@ def run(
     if cooldown_range is not None:
         flags += ["--blacklist-cooldown-range", *map(str, cooldown_range)]
     flags += [flag for flag, is_on in switches.items() if is_on]
-    return cast(list[_Result], run_function(func, tuple(args), dict(kwargs or {}), flags))
+    sys.path.insert(0, FOLDER)  # The workers take over this process's path.
+    try:
+        return cast(list[_Result], run_function(func, tuple(args), dict(kwargs or {}), flags))
+    finally:
+        sys.path.remove(FOLDER)
 
 
 def _deprecated(old: str, new: str, value: _Result) -> _Result:
