@@ -19,6 +19,13 @@ from collective_strategy.cli.worker import Plan
 from collective_strategy.cluster import loopback, settings
 from collective_strategy.cluster.elastic import reports
 
+# Not inherited, since they describe a job that `run` itself is in. A cluster manager's variables
+# stay, as the script may read them.
+_OUTER_JOB = (
+    *("TF_CONFIG", "COLLECTIVE_RANK", "COLLECTIVE_NUM_WORKERS", reports.FOLDER),
+    *(settings.MIN_WORKERS, settings.JOB_ID, settings.OTHER_HOSTS, settings.PLACE_TAKEN),
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Share:
@@ -89,10 +96,9 @@ def _plan(stack: contextlib.ExitStack, share: Share, restarts: int) -> list[Plan
 
 def _common_variables(share: Share) -> dict[str, str]:
     """Returns the environment that all of this host's workers have."""
-    outer_job = ("TF_CONFIG", reports.FOLDER, settings.MIN_WORKERS, settings.JOB_ID)
     variables = {
         "PYTHONUNBUFFERED": "1",
-        **{name: value for name, value in os.environ.items() if name not in outer_job},
+        **{name: value for name, value in os.environ.items() if name not in _OUTER_JOB},
         "PATH": _search_path(),
         settings.STARTED_BY_RUN: "1",
         **share.variables,
