@@ -91,6 +91,8 @@ setup(
         "ml_dtypes",
         "cloudpickle",
         "absl-py",
+        "packaging",
+        "wrapt",
         f"{UCX}>=1.19",
     ],
     extras_require={

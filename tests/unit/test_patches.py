@@ -40,7 +40,7 @@ settings = lambda: (dict(os.environ), config.CONVERSION_RULES, sys.excepthook)
 before, settings_before = snapshot(), settings()
 import collective_strategy
 for module in pkgutil.walk_packages(collective_strategy.__path__, "collective_strategy."):
-    if "__main__" not in module.name and ".lib" not in module.name:
+    if not any(part in module.name for part in ("__main__", ".lib", "_horovod_alias.")):
         __import__(module.name)
 assert not changed(), changed()
 assert settings() == settings_before
