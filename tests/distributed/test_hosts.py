@@ -142,7 +142,7 @@ class OneHostTest(HostsTestCase):
         ("read_only", "ro", "ucx", "rank 1 cannot use /dev/shm"),
     )
     def test_a_useless_dev_shm_gives_a_working_job(self, options, transport, warning):
-        body = "print(comm.transport, comm.all_reduce(np.ones(1 << 20)).min())"
+        body = "print(comm.rank, comm.transport, comm.all_reduce(np.ones(1 << 20)).min())"
         before = pathlib.Path("/proc/sysvipc/shm").read_text()
         process = self.host(shm=options).start(*LAUNCH, "-n", 2, *script(body))
         [(_, output, errors)] = self.succeed([process])

@@ -13,7 +13,8 @@ from tests.support.hosts import Host, finish, two_hosts
 from tests.support.processes import DEADLINE, run
 
 WORKER = """
-import subprocess
+import contextlib, os, subprocess
+from collective_strategy import native
 from collective_strategy.cluster import find_cluster
 from collective_strategy.cluster.elastic.member import member_of
 member = member_of(cluster := find_cluster())
@@ -21,6 +22,15 @@ member = member_of(cluster := find_cluster())
 print(comm.all_reduce(1))
 print(subprocess.getoutput("ss -Hltn"))
 comm.barrier()
+"""
+OUTLIVE_RANK_0 = """
+member.note_state()
+with contextlib.suppress(native.Error):
+    comm.barrier()
+    comm.rank or os._exit(0)
+    comm.barrier()
+comm.close()
+print("then", member.regroup(True, 60).connect(timeout=60)[0].all_reduce(1))
 """
 PYTHON = [sys.executable, "-c"]
 TRUE_NAMES = {"a": "10.0.1.1", "b": "10.0.1.2"}
@@ -45,6 +55,8 @@ def listeners(text):
 
 
 class TwoHostsTestCase(parameterized.TestCase):
+    program = WORKER
+
     def setUp(self):
         self.a, self.b = self.enter_context(two_hosts())
         for host in (self.a, self.b):
@@ -53,7 +65,7 @@ class TwoHostsTestCase(parameterized.TestCase):
     def start(self, host, variables, elastic=False):
         settings = {"COLLECTIVE_TOKEN": "secret", "COLLECTIVE_STARTUP_TIMEOUT": "60"}
         least = {"COLLECTIVE_MIN_WORKERS": "2"} if elastic else {}
-        return host.start(*PYTHON, WORKER, env={**settings, **least, **variables})
+        return host.start(*PYTHON, self.program, env={**settings, **least, **variables})
 
     def start_three(self, place, elastic=False, **env):
         hosts = enumerate((self.a, self.a, self.b))
@@ -122,6 +134,14 @@ class MisleadingNamesTest(TwoHostsTestCase):
         time.sleep(1)
         self.b.set_names(**TRUE_NAMES)
         self.assert_one_job(processes)
+
+    @parameterized.product(place=[tf_config, coordinator])
+    def test_a_neighbour_with_a_loopback_name_leads_after_rank_0(self, place):
+        self.a.set_names(**{**TRUE_NAMES, "a": "127.0.1.1"})
+        self.program = WORKER + OUTLIVE_RANK_0
+        _, *survivors = map(finish, self.start_three(place, elastic=True))
+        for code, output, errors in survivors:
+            self.assertEqual((code, output.splitlines()[-1]), (0, "then 2"), errors[-3000:])
 
     def test_a_name_that_rank_0s_host_never_learns(self):
         self.a.set_names()

@@ -38,6 +38,15 @@ TEST(Rendezvous, TheStartUpDeadlineNamesWhoIsMissing) {
                "rank 0 was not found at " + address.text);
 }
 
+TEST(Rendezvous, RankZeroIsFoundAtAnotherAddress) {
+  const ReservedAddress expected, unused, real;
+  InThreads(2, [&](int rank) {
+    JobConfig config{rank, 2, rank == 0 ? real.text : expected.text, "", 30};
+    config.other_addresses = {unused.text, real.text};
+    EXPECT_EQ(Job(config).Exchange("").size(), 2);
+  });
+}
+
 TEST(Rendezvous, BadSettingsAreNamed) {
   EXPECT_ERROR(Job({2, 2, "127.0.0.1:1", "", 1}), kInvalid, "rank 2 is not one of 2");
   EXPECT_ERROR(Job({0, 2, "127.0.0.1", "", 1}), kInvalid, "host:port");
