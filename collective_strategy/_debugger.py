@@ -8,6 +8,7 @@ import io
 import os
 import socket
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from typing import IO, cast
 
@@ -20,8 +21,15 @@ def set_trace(*, header: str | None = None, commands: Sequence[str] = ()) -> Non
     """Stops in the caller's frame. PYTHONBREAKPOINT names it, and it takes pdb's arguments."""
     import pdb  # Only now, as it takes a while and `run` has no use for it.
 
-    line = cast(IO[str], _LineToUser())
-    debugger = pdb.Pdb(stdin=line, stdout=line, nosigint=True)
+    line = _LineToUser()
+
+    class Debugger(pdb.Pdb):
+        def postloop(self) -> None:
+            """Shows what the last commands have printed, as no prompt will follow to carry it."""
+            print(line.take_text(), end="")
+
+    stream = cast(IO[str], line)
+    debugger = Debugger(stdin=stream, stdout=stream, nosigint=True)
     debugger.prompt = f"({os.environ[WORKER]}) (Pdb) "
     debugger.rcLines.extend(commands)
     if header is not None:
@@ -42,9 +50,13 @@ def address_in(folder: str) -> Iterator[str]:
 class _LineToUser(io.StringIO):
     """Collects what pdb prints, and sends it to `run` whenever pdb wants a line back."""
 
-    def readline(self, size: int | None = -1, /) -> str:  # type: ignore[override]
-        request = f"{os.environ[WORKER]}\n{self.getvalue()}"
+    def take_text(self) -> str:
+        text = self.getvalue()
         self.truncate(self.seek(0))
+        return text
+
+    def readline(self, size: int | None = -1, /) -> str:  # type: ignore[override]
+        request = f"{os.environ[WORKER]}\n {threading.get_native_id()}\n{self.take_text()}"
         with socket.socket(socket.AF_UNIX) as connection, address_in(os.environ[FOLDER]) as address:
             connection.settimeout(None)  # The program may have set a default.
             connection.connect(address)

@@ -7,11 +7,9 @@ import io
 import linecache
 import marshal
 import os
-import pickle
 import sys
 import types
-from collections.abc import Callable, Mapping
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import cloudpickle
 
@@ -19,12 +17,8 @@ import cloudpickle
 _SCRIPT_NAME = "__worker_main__"
 
 
-class _PicklerKeepingSource(cloudpickle.Pickler):
+class PicklerKeepingSource(cloudpickle.Pickler):
     """Keeps the file name of pickled code, by which AutoGraph and tracebacks find its source."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        super().__init__(file)
-        self.definitions: set[int] = set()  # The ids of the classes and functions that it has met.
 
     def reducer_override(self, value: object) -> object:
         if isinstance(value, types.CodeType):
@@ -32,8 +26,6 @@ class _PicklerKeepingSource(cloudpickle.Pickler):
             cached = linecache.cache.get(value.co_filename, ())
             cell = cached[2] if len(cached) == 4 and cached[1] is None else None
             return _load_code, (marshal.dumps(value), cell)
-        if isinstance(value, type | types.FunctionType):
-            self.definitions.add(id(value))
         return super().reducer_override(value)
 
 
@@ -47,7 +39,7 @@ def _load_code(data: bytes, cell: list[str] | None) -> types.CodeType:
 def dumps(value: object) -> bytes:
     """Pickles as cloudpickle does, except that closures and lambdas still know their source."""
     buffer = io.BytesIO()
-    _PicklerKeepingSource(buffer).dump(value)
+    PicklerKeepingSource(buffer).dump(value)
     return buffer.getvalue()
 
 
@@ -125,40 +117,3 @@ class Surroundings(NamedTuple):
         importlib.invalidate_caches()
         if self.module:
             self.module.load()
-
-
-class Call(NamedTuple):
-    """A function and its arguments."""
-
-    function: Callable[..., object]
-    args: tuple[object, ...]
-    kwargs: Mapping[str, object]
-
-    def dumps(self) -> bytes:
-        """Pickles the call, with all that a new process needs in order to make it."""
-        buffer = io.BytesIO()
-        pickle.dump(Surroundings.here(ModuleFile.needed_by(self.function)), buffer)
-        pickler = _PicklerKeepingSource(buffer)
-        pickler.dump(self)
-        # A worker never runs the decorator by which Keras knows a script's own layers.
-        keras = sys.modules.get("keras")
-        known = keras.saving.get_custom_objects() if keras else {}
-        registered = {
-            name: each
-            for name, each in known.items()
-            if id(each) in pickler.definitions and each.__module__ == "__main__" and ">" in name
-        }
-        pickler.dump(registered)
-        return buffer.getvalue()
-
-    @staticmethod
-    def loads(data: bytes) -> "Call":
-        """Undoes `dumps`, and adopts the sender's surroundings."""
-        buffer = io.BytesIO(data)
-        pickle.load(buffer).adopt()
-        unpickler = pickle.Unpickler(buffer)
-        call: Call = unpickler.load()
-        for full_name, each in unpickler.load().items():
-            package, _, name = full_name.partition(">")
-            importlib.import_module("keras").saving.register_keras_serializable(package, name)(each)
-        return call

@@ -5,15 +5,19 @@ The two exchange pickles on the agent's standard input and output:
     agent: the line GREETING, then `Hello`
     owner: `Order`
     agent: any number of events, then an `Outcome` or an error
-    owner, meanwhile: replies, and the numbers of signals
+    owner, meanwhile: replies, the numbers of signals, and None to show that it is there
 
 So the command, the environment and the token are on no command line, and pass through no shell.
 """
 
 import contextlib
+import math
 import os
+import queue
 import signal
 import socket
+import threading
+import traceback
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import NamedTuple
@@ -36,54 +40,76 @@ class Hello(NamedTuple):
 
 
 class Order(NamedTuple):
-    """What the agent is to do. It adds `environment` to its own."""
+    """What the agent is to do. It adds `environment` to its own.
+
+    `patience` is the seconds of silence after which it takes the owner for gone.
+    """
 
     share: Share
     restarts: int
     folder: str
     environment: Mapping[str, str]
     terminals: Terminals
+    patience: float
 
 
 class _Owner:
-    """The `Audience` of an agent. When the owner is gone, the workers are killed."""
+    """The `Audience` of an agent.
+
+    When the owner is gone, the agent exits at once, even if it is stuck in writing to the owner.
+    Its workers are then killed and swept up, as when `run` is killed.
+    """
 
     def __init__(self, signals: list[int]) -> None:
         self.terminals: Terminals = None, None
         self._signals = signals
-        self._is_gone = False
+        self._orders, self._replies = queue.SimpleQueue[Order](), queue.SimpleQueue[Reply]()
         self._incoming = Connection(os.dup(0), writable=False)
         self._outgoing = Connection(os.dup(1), readable=False)
         # Nothing else must read or write those two.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         os.write(self._outgoing.fileno(), b"\n" + GREETING)
+        threading.Thread(target=self._listen, daemon=True).start()
 
     def await_order(self) -> Order:
-        order: Order = self._incoming.recv()
+        order = self._orders.get()
         self.terminals = order.terminals
         return order
 
     def post(self, event: Event | Hello | Outcome | Exception) -> None:
-        with contextlib.suppress(OSError):  # `poll` will find that the owner is gone.
+        with contextlib.suppress(OSError):  # `_listen` will find that the owner is gone.
             self._outgoing.send(event)
 
     def poll(self) -> list[Reply]:
-        replies = []
+        return [self._replies.get() for _ in range(self._replies.qsize())]
+
+    def _listen(self) -> None:
+        parent, patience, silence = os.getppid(), math.inf, 0
         try:
-            while not self._is_gone and self._incoming.poll():
-                if isinstance(message := self._incoming.recv(), int):
+            # The pipe stays open behind a cut link, and in a child that the owner has forked.
+            while os.getppid() == parent and silence < patience:
+                if not self._incoming.poll(1):
+                    silence += 1
+                    continue
+                message, silence = self._incoming.recv(), 0
+                if isinstance(message, Order):
+                    patience = message.patience
+                    self._orders.put(message)
+                elif isinstance(message, int):
                     self._signals.append(message)
-                else:
-                    replies.append(message)
-        except (EOFError, OSError):
-            self._is_gone = True
-            self._signals.append(signal.SIGKILL)
-        return replies
+                elif message:
+                    self._replies.put(message)
+        except (EOFError, OSError):  # An empty message, the owner's last, gives EOFError too.
+            pass
+        except Exception:
+            traceback.print_exc()
+        os._exit(1)
 
 
 def main() -> None:
     """Serves one order."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit codes are lost.
     with collecting_signals() as signals, socket.socket() as holder:
         owner = _Owner(signals)
         # Bound but not listening, this keeps the port from others, and rank 0 can still take it.
@@ -91,10 +117,7 @@ def main() -> None:
         holder.bind(("", 0))
         owners_address = os.environ.get("SSH_CONNECTION", "").partition(" ")[0]
         owner.post(Hello(holder.getsockname()[1], owners_address))
-        try:
-            order = owner.await_order()
-        except EOFError:
-            return  # Another host could not be reached.
+        order = owner.await_order()
         try:
             for name in os.environ.keys() - without_job(os.environ).keys():
                 del os.environ[name]  # As when a login to a Slurm node is adopted by a job.

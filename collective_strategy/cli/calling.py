@@ -6,14 +6,18 @@ Both travel as files in the scratch folder of the worker's host.
 import os
 import pickle
 import sys
+import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from collective_strategy import _debugger, _shipping
+from collective_strategy import _debugger
+from collective_strategy.cli import parcels
 from collective_strategy.cli.interpreter import python_running
 from collective_strategy.errors import Fault, fault_of
+
+_LINGERING_SECONDS = 5
 
 is_in_call = False
 
@@ -54,18 +58,33 @@ def main() -> None:
     scratch, name = Path(os.environ[_debugger.FOLDER]), os.environ[_debugger.WORKER]
     path, process = _path_of_return(scratch, name), os.getpid()
     sys.excepthook = lambda *_: None  # The caller of `launch` gets the traceback.
+    definitions: list[parcels.Definition] = []
     try:
-        function, args, kwargs = _shipping.Call.loads((scratch / "call").read_bytes())
-        _write(path, Returned(_pickled_result(function(*args, **kwargs))))
+        (function, args, kwargs), definitions = parcels.load_call((scratch / "call").read_bytes())
+        _write(path, Returned(_pickled_result(function(*args, **kwargs), definitions)))
     except BaseException as error:
         if os.getpid() == process and not isinstance(error, SystemExit):
-            _write(path, _describe(error))
+            _write(path, _describe(error, definitions))
+            _if_still_running(lambda: os._exit(1))  # Else a thread would keep the error back.
         raise
+    _if_still_running(_name_threads)
 
 
-def _pickled_result(result: object) -> bytes:
+def _if_still_running(act: Callable[[], object]) -> None:
+    """Python does not exit before the threads that are not daemons, which may never end."""
+    timer = threading.Timer(_LINGERING_SECONDS, act)
+    timer.daemon = True
+    timer.start()
+
+
+def _name_threads() -> None:
+    if names := [x.name for x in threading.enumerate() if x.is_alive() and not x.daemon]:
+        print(f"The function has returned, but its worker waits for {names}.", file=sys.stderr)
+
+
+def _pickled_result(result: object, definitions: list[parcels.Definition]) -> bytes:
     try:
-        return _shipping.dumps(result)
+        return parcels.dump_result(result, definitions)
     except Exception as error:
         raise TypeError(
             f"The function's result cannot be sent back: {error}. Return plain values, such as "
@@ -73,11 +92,11 @@ def _pickled_result(result: object) -> bytes:
         ) from error
 
 
-def _describe(error: BaseException) -> Raised:
+def _describe(error: BaseException, definitions: list[parcels.Definition]) -> Raised:
     frames = error.__traceback__ and error.__traceback__.tb_next  # Without that of `main`.
     text = "".join(traceback.format_exception(type(error), error, frames))
     try:
-        return Raised(text, _shipping.dumps(error), fault_of(error))
+        return Raised(text, parcels.dump_result(error, definitions), fault_of(error))
     except Exception:
         return Raised(text, None, fault_of(error))
 

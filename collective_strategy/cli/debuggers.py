@@ -32,8 +32,9 @@ class Debuggers:
         connection.settimeout(_REQUEST_SECONDS)
         self._asking[ticket := uuid.uuid4().hex] = connection
         with contextlib.suppress(OSError), connection.makefile("rb") as request:
-            name, _, text = request.read().partition(b"\n")
-            self._audience.post(Prompt(os.fsdecode(name), ticket, text))
+            name, _, rest = request.read().partition(b"\n")
+            debugger, _, text = rest.partition(b"\n")
+            self._audience.post(Prompt(name.decode(), (name + debugger).decode(), ticket, text))
 
     def handle(self, reply: Reply) -> None:
         match reply:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from collective_strategy.cli.events import Chief, Outcome
+from collective_strategy.cli.events import Chief, Failure, Outcome
 from collective_strategy.cli.supervisor import Crew
 from collective_strategy.cli.worker import Plan, Worker
 from collective_strategy.cluster import settings
@@ -69,6 +69,7 @@ class _ElasticJob:
         self._is_over = False  # Whether a worker has found no job to found or to join.
         self._early_errors = 0  # How many have exited with an error before the job was formed.
         self._code = 1  # The exit code of the last worker that failed.
+        self._fatal: list[Failure] = []  # Why the other hosts of `run -H` need not go on.
         self._broken = 0  # The number of the last roster that lost a worker.
 
     def run(self) -> Outcome:
@@ -76,7 +77,7 @@ class _ElasticJob:
         while not self._crew.signals:
             self._note_news()
             if (code := self._outcome()) is not None:
-                return Outcome(code, saw_the_end=self._finished)
+                return Outcome(code, self._fatal, saw_the_end=self._finished)
             self._brief()
             for plan in [each for each in self._free if self._is_due(each)]:
                 if self._starts_left:
@@ -125,6 +126,8 @@ class _ElasticJob:
             # A failure in the last roster, as while saving the model, fails the job.
             return self._code if self._latest and self._latest.number <= self._broken else 0
         if not self._latest and self._early_errors >= max(self._num_founders, 2):
+            if self._sizes.host:  # The job cannot be founded without this host's workers.
+                self._fatal = [Failure(f"host {self._sizes.host}", self._code, "cannot start")]
             return self._give_up("its workers fail before they have met")
         is_spent = not (self._starts_left or self._running)
         if self._sizes.has_other_hosts:

@@ -34,6 +34,7 @@ class Prompt(NamedTuple):
     """A worker's debugger has printed `text`, and waits for a line."""
 
     worker: str
+    debugger: str  # Tells apart those of a worker's threads and child processes.
     ticket: str  # The answer repeats it.
     text: bytes
 

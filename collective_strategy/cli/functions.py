@@ -2,14 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import numbers
 import pickle
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar, cast
 
-from collective_strategy import _shipping
-from collective_strategy.cli import calling, run
+from collective_strategy.cli import calling, parcels, run
 from collective_strategy.cli.consoles import PythonConsole
 from collective_strategy.cli.events import Outcome
 from collective_strategy.cli.hosts import Host
@@ -78,7 +78,9 @@ def run_function(
             'put that under `if __name__ == "__main__":`.'
         )
     try:
-        call = _shipping.Call(function, tuple(args), dict(kwargs or {})).dumps()
+        call, definitions = parcels.dump_call(
+            parcels.Call(function, tuple(args), {**(kwargs or {})})
+        )
     except Exception as error:
         raise TypeError(
             f"The function and its arguments cannot be sent to the workers: {error}. Make the "
@@ -93,10 +95,11 @@ def run_function(
         signal.raise_signal(signals[0])  # Now that the workers are gone, it has its usual effect.
     if signals and outcome.exit_code:
         raise RuntimeError(f"The workers were stopped: {signal.strsignal(signals[0])}.")
-    return _results(outcome, 0 if job.share.elastic else sum(job.share.slots))
+    load = functools.partial(parcels.load_result, definitions=definitions)
+    return _results(outcome, 0 if job.share.elastic else sum(job.share.slots), load)
 
 
-def _results(outcome: Outcome, expected: int) -> list[object]:
+def _results(outcome: Outcome, expected: int, load: Callable[[bytes], object]) -> list[object]:
     """Returns the results of a job in which ranks 0 to `expected` - 1 owe one, or raises."""
     returns = {name: pickle.loads(data) for name, data in outcome.returns}
     raised = {name: each for name, each in returns.items() if isinstance(each, calling.Raised)}
@@ -109,17 +112,17 @@ def _results(outcome: Outcome, expected: int) -> list[object]:
     if outcome.exit_code and raised:
         name = cause.name if cause else list(raised)[-1]
         text = f"{name} raised this:\n\n{raised[name].traceback.rstrip()}"
-        raise _rebuilt(name, raised[name]) from _WorkerTraceback(text)
+        raise _rebuilt(name, raised[name], load) from _WorkerTraceback(text)
     if outcome.exit_code:
         raise RuntimeError(f"The job has failed, with exit code {outcome.exit_code}.")
-    return [pickle.loads(each.pickled) for name, each in returns.items() if name not in raised]
+    return [load(each.pickled) for name, each in returns.items() if name not in raised]
 
 
-def _rebuilt(worker: str, raised: calling.Raised) -> BaseException:
+def _rebuilt(worker: str, raised: calling.Raised, load: Callable[[bytes], object]) -> BaseException:
     """Returns a worker's exception, with the worker's name in its message if that is plain text."""
     error: BaseException = RuntimeError(raised.traceback.rstrip())
-    with contextlib.suppress(Exception):  # Many cannot be rebuilt from their `args`.
-        error = pickle.loads(raised.pickled) if raised.pickled else error
+    with contextlib.suppress(Exception):  # Its text will then have to do.
+        error = cast(BaseException, load(raised.pickled)) if raised.pickled else error
     if type(error).__str__ is BaseException.__str__ and list(map(type, error.args)) == [str]:
         error.args = (f"{error.args[0]} (raised on {worker})",)
     if raised.fault:

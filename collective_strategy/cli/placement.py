@@ -3,6 +3,7 @@
 import argparse
 import os
 import secrets
+import shlex
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -174,9 +175,12 @@ def _listed_hosts(options: argparse.Namespace) -> dict[Host, int] | None:
 
 
 def _discover(script: str) -> str:
-    """Returns what the user's program prints."""
+    """Returns what the user's program prints. It is a file, or a command with arguments."""
+    words = [os.path.abspath(script)] if os.path.isfile(script) else shlex.split(script)
     try:
-        text = subprocess.check_output([script], text=True, timeout=_DISCOVERY_SECONDS)
+        # Through sh, which also runs a script that has no "#!" line.
+        command = ["sh", "-c", '"$@"', "sh", *words]
+        text = subprocess.check_output(command, text=True, timeout=_DISCOVERY_SECONDS)
     except subprocess.SubprocessError as error:
         raise ValueError(f"--host-discovery-script has failed: {error}") from None
     print(

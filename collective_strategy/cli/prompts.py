@@ -46,9 +46,9 @@ class Prompts:
         prompt, self._shown = self._shown[0], None
         self._waiting.remove(prompt)
         stays = bool(line) and line.strip() not in _LEAVING_COMMANDS
-        self._turn, self._turn_ends = prompt.worker, time.monotonic() + _TURN_SECONDS * stays
+        self._turn, self._turn_ends = prompt.debugger, time.monotonic() + _TURN_SECONDS * stays
         return [Answer(prompt.ticket, line)]
 
     def _next(self) -> Prompt | None:
         is_open = time.monotonic() >= self._turn_ends
-        return next((x for x in self._waiting if is_open or x.worker == self._turn), None)
+        return next((x for x in self._waiting if is_open or x.debugger == self._turn), None)

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 _HOLD_SECONDS = 3.0
 _SETTLE_SECONDS = 0.1  # For the rest of a block of lines to arrive.
 _MEMORY_SECONDS = 60.0  # A slow worker can repeat the first worker's line for this long.
+_CONTINUATIONS = (b" ", b"\t", b"}", b"]", b")")
 _MOST_LINES = 20_000  # Of one worker, that are held or remembered.
 
 
@@ -98,10 +99,14 @@ def _is_overdue(lines: collections.deque[_Line], limit: float) -> bool:
 def _first_block(lines: collections.deque[_Line]) -> list[_Line]:
     """Returns the first line with those that belong to it, which are shown or dropped together.
 
-    Otherwise a traceback would lose the lines that it shares with other workers' tracebacks.
+    Otherwise a traceback, or a printed dict, would lose the lines that other workers' have too.
     """
-    rest = itertools.islice(lines, 1, None)
-    block = [lines[0], *itertools.takewhile(lambda line: line.text[:1] in (b" ", b"\t"), rest)]
-    if block[0].text.startswith(b"Traceback ") and len(block) < len(lines):
-        block.append(lines[len(block)])
+    block = [lines[0]]
+    is_traceback = lines[0].text.startswith(b"Traceback ")
+    for line in itertools.islice(lines, 1, None):
+        # An exception's message may have any lines, but they all come at once.
+        is_in_traceback = is_traceback and line.since - block[-1].since < _SETTLE_SECONDS
+        if not (is_in_traceback or line.text.startswith(_CONTINUATIONS)):
+            break
+        block.append(line)
     return block

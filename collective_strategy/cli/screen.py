@@ -127,9 +127,10 @@ class Screen:
         """Writes `text`, on a new line if another author has left one unfinished."""
         if not text:
             return
-        if self._unfinished_by[stream] not in (None, author):
+        place = 0 if all(self.terminals) else stream  # A terminal shows both in the same lines.
+        if self._unfinished_by[place] not in (None, author):
             text = b"\n" + text
-        self._unfinished_by[stream] = None if text.endswith(b"\n") else author
+        self._unfinished_by[place] = None if text.endswith(b"\n") else author
         self._console.write(stream, text)
 
     def _ask(self, prompt: Prompt) -> Callable[[], bytes | None]:

@@ -1,11 +1,13 @@
 """How `run -H` reaches another host."""
 
 import functools
+import math
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 
 from collective_strategy.cli.hosts import Host
+from collective_strategy.cluster import settings
 from collective_strategy.cluster.environment import without_job
 
 NEEDS = (
@@ -13,7 +15,7 @@ NEEDS = (
     "same paths as here."
 )
 # It must never ask a question, and must notice a host that has vanished.
-_OPTIONS = ("BatchMode=yes", "ConnectTimeout=30", "ServerAliveInterval=5", "ServerAliveCountMax=6")
+_OPTIONS = ("BatchMode=yes", "ConnectTimeout=30", "ServerAliveCountMax=6")
 _CONFIG_SECONDS = 30
 # Variables that describe a host or a login, and not the job.
 _OWN_NAMES = frozenset(
@@ -24,7 +26,7 @@ _OWN_PREFIXES = ("SSH_", "XDG_", "DBUS_", "BASH_FUNC_")
 
 def command(host: Host, words: Sequence[str]) -> list[str]:
     """Returns a command that runs `words` on the host, each as it is."""
-    options = list(_OPTIONS)
+    options = [*_OPTIONS, f"ServerAliveInterval={math.ceil(settings.heartbeat_timeout() / 2)}"]
     # Nobody can be asked about a new host's key. A key that has changed is still refused.
     if _configuration(host).get("stricthostkeychecking") == "ask":
         options.append("StrictHostKeyChecking=accept-new")

@@ -69,7 +69,8 @@ class LaunchTest(parameterized.TestCase):
     @parameterized.parameters(
         ("raise ValueError('bad')", ValueError, r"^bad \(raised on rank 1\)$"),
         ("{}['key']", KeyError, "^'key'$"),
-        ("raise NeedsTwoArguments(1, 2)", RuntimeError, "NeedsTwoArguments: 1 and 2.*rank 1"),
+        ("raise NeedsTwoArguments(1, 2)", NeedsTwoArguments, r"^1 and 2 \(raised on rank 1"),
+        ("threading.Timer(600, int).start(); 1 / 0", ZeroDivisionError, "rank 1"),
         ("raise OSError(threading.Lock())", RuntimeError, "OSError: <unlocked"),
         ("os.kill(os.getpid(), signal.SIGKILL)", RuntimeError, "rank 1 was killed"),
         ("sys.exit(3)", RuntimeError, "rank 1 exited with code 3"),
@@ -83,6 +84,22 @@ class LaunchTest(parameterized.TestCase):
         self.assertEqual(caught.exception.worker, 1)
         if how.startswith(("raise", "{}")):
             self.assertRegex(str(caught.exception.__cause__), r"(?s)^rank 1 raised.*exec\(how\)")
+
+    def test_the_callers_classes_come_back_as_themselves_and_unchanged(self):
+        class Result:
+            rank = "unset"
+
+            def setting(self):
+                return settings["rate"]
+
+        def work():
+            Result.rank = os.environ["HOROVOD_RANK"]
+            return Result()
+
+        settings = {"rate": 1}
+        [result] = collective_strategy.launch(work, 1)
+        settings["rate"] = 2
+        self.assertEqual((type(result), Result.rank, result.setting()), (Result, "unset", 2))
 
     @parameterized.parameters(
         ((int, 0), ValueError, "at least 1"),
@@ -100,17 +117,23 @@ class LaunchTest(parameterized.TestCase):
     @parameterized.parameters(signal.SIGTERM, signal.SIGKILL)
     def test_workers_end_with_a_script_that_has_no_main_guard(self, number):
         script = self.create_tempfile("script.py", textwrap.dedent(f"""
-            import os, time, collective_strategy
+            import os, threading, time, collective_strategy
             def work(caller):
                 print(os.getpid())
                 time.sleep(0.5)
                 os.kill(caller, {int(number)})
                 time.sleep(600)
+            def fork():  # The child holds the caller's pipes to the workers' agent.
+                if not os.fork():
+                    os.close(1), os.close(2), time.sleep(30), os._exit(0)
+            threading.Timer(0.1, fork).start()
             collective_strategy.launch(work, 1, [os.getpid()])
         """))  # fmt: skip
-        result = run(sys.executable, script.full_path)
+        result = run(sys.executable, "-Wignore::DeprecationWarning", script.full_path)
         self.assertEqual((result.returncode, result.stderr), (-number, ""))
-        while is_running(int(result.stdout)):  # Until the test's deadline.
+        deadline = time.monotonic() + 20
+        while is_running(int(result.stdout)):
+            self.assertLess(time.monotonic(), deadline)
             time.sleep(0.05)
 
 
@@ -131,18 +154,25 @@ class Halved(keras.layers.Layer):
 
 x = np.random.default_rng(0).normal(size=(37, 4)).astype("float32")
 
+def unregistered_loss(y, predicted):
+    return (y - predicted) ** 2
+
 def train(distributed):
+    class Local(keras.layers.Dense):
+        pass
+
     make = collective_strategy.CollectiveStrategy if distributed else tf.distribute.get_strategy
     strategy = make()
     keras.utils.set_random_seed(0)
     with strategy.scope():
-        model = keras.Sequential([keras.Input([4]), Halved(), keras.layers.Dense(1)])
-        model.compile("adam", "mse")
+        model = keras.Sequential([keras.Input([4]), Halved(), Local(1)])
+        model.compile("adam", unregistered_loss)
     model.fit(x, x[:, :1], batch_size=8, epochs=2, shuffle=False, verbose=2)
-    return model
+    return model, model.weights
 
-models = collective_strategy.launch(train, 2, [True])
-alone = train(False)
+models, weights = zip(*collective_strategy.launch(train, 2, [True]))
+alone, _ = train(False)
+np.testing.assert_array_equal(weights[1][0], models[0].weights[0])
 print("off by", max(np.abs(each(x) - alone(x)).max() for each in models))
 """
 

@@ -261,6 +261,16 @@ class LauncherTest(parameterized.TestCase):
         self.assertEqual((warned.stdout, meant.stdout, meant.stderr), ("2 2\n", "2 2\n", ""))
         self.assertRegex(warned.stderr, "task 1 of 2.*--nodes auto")
 
+    @parameterized.parameters(True, False)
+    def test_hosts_from_a_discovery_script_or_command(self, is_file):
+        command = "echo 'localhost:3'"
+        script = pathlib.Path(self.create_tempfile("a b", command).full_path)
+        script.chmod(0o700)
+        flags = ["--verbose", "--host-discovery-script", script if is_file else command]
+        result = run(*COMMAND, *flags, "true")
+        self.assertEqual(result.returncode, 0)
+        self.assertIn("their ranks: 3 on", result.stderr)
+
     def test_a_command_line_written_for_horovodrun(self):
         logs = self.create_tempdir().full_path
         script = self.script("""

@@ -1,6 +1,7 @@
 """`run -H`, through a real sshd on a host that is a network namespace."""
 
 import ast
+import concurrent.futures
 import contextlib
 import os
 import pathlib
@@ -140,6 +141,37 @@ class SshTest(OverSsh):
         code, output, errors = hosts.finish(process)
         self.assertEqual((code in (2, 127), output), (True, ""))
         self.assertRegex(errors, message)
+
+    def test_behind_a_cut_link_workers_are_killed_and_a_restart_waits_for_the_host(self):
+        body = """
+            if os.environ["COLLECTIVE_RESTARTS"] == "0":
+                print(*comm.all_gather([os.getpid()]))
+                while comm.rank:
+                    print("x" * 1000)  # Until every pipe is full.
+                comm.barrier()
+        """
+        flags = ["-H", f"{HERE},{THERE}", "--max-restarts", 1]
+        process = self.start(flags, body, env={"COLLECTIVE_HEARTBEAT_TIMEOUT": "1"})
+        pids = next(line for line in process.stdout if line[0] != "[").split()
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            ending = pool.submit(hosts.finish, process)
+            try:
+                self.there.ip("link", "set", "eth0", "down")
+                self.await_end(pids[1:])
+                while b"restart 1" not in os.pread(process.errors.fileno(), 1 << 16, 0):
+                    time.sleep(0.1)
+            finally:
+                self.there.ip("link", "set", "eth0", "up")
+        self.assertEqual(ending.result()[0], 0, ending.result()[2])
+
+    def test_an_elastic_job_ends_at_once_if_one_hosts_workers_cannot_start(self):
+        body = (
+            "import os, sys, time; sys.exit(3) if 'SSH_CLIENT' in os.environ else time.sleep(600)"
+        )
+        process = self.start(["-H", f"{HERE},{THERE}", "--min-np", 1], body, preamble="")
+        code, _, errors = hosts.finish(process)
+        self.assertEqual(code, 3)
+        self.assertIn(f"host {THERE} cannot start", errors)
 
     def test_a_breakpoint_there_prompts_here(self):
         script = self.create_tempfile(content=f"{PREAMBLE}comm.rank and breakpoint()\nprint(1)\n")

@@ -64,11 +64,17 @@ class RepeatsTest(parameterized.TestCase):
     def test_a_line_that_is_printed(self, script, expected):
         self.assertEqual(merged(script), (expected, expected))
 
-    @parameterized.parameters((1, "KeyError"), (2, "OSError"))
+    @parameterized.parameters((1, "KeyError"), (2, "OSError"), (1, "OSError\n\nIn layer 1"))
     def test_a_traceback_that_differs_is_whole(self, line, error):
         common, own = traceback(1, "OSError"), traceback(line, error)
         _, text = merged([(0, common), (2, common), *[(1, x) for x in own.splitlines(True)], 4])
-        self.assertEqual(text, common + marked(2, common) + marked(1, own))
+        second = "" if own.startswith(common) else marked(2, common)  # If all have printed it.
+        self.assertEqual(text, common + second + marked(1, own))
+
+    def test_a_dict_that_differs_is_whole(self):
+        texts = [f'{{\n  "a": 1,\n  "rank": {rank}\n}}\n' for rank in range(3)]
+        _, text = merged([*enumerate(texts), 4])
+        self.assertEqual(text, texts[0] + marked(1, texts[1]) + marked(2, texts[2]))
 
     @parameterized.parameters(range(30))
     def test_nothing_is_lost_or_reordered(self, seed):
