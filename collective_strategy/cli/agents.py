@@ -17,7 +17,7 @@ from collective_strategy.cli.events import Audience, Event, Failure, Notice, Out
 from collective_strategy.cli.hosts import Host
 from collective_strategy.cli.shares import Share
 from collective_strategy.cli.stopping import Stopper
-from collective_strategy.cluster import settings
+from collective_strategy.cluster import host_names, settings
 from collective_strategy.cluster.description import address_of
 
 _TICK_SECONDS = 0.02
@@ -69,9 +69,9 @@ def _meeting_address(hosts: Sequence[Host], hellos: Sequence[Hello]) -> str:
     if first.login:
         name = ssh.real_name(first)
     elif not ours:
-        name = "127.0.0.1"
+        name = host_names.LOOPBACK
     else:  # "localhost" would lead the other hosts to themselves.
-        name = ours[0] if first.is_loopback and ours[0] else first.name
+        name = ours[0] if host_names.spells_loopback(first.name) and ours[0] else first.name
     return address_of(name, hellos[0].free_port)
 
 

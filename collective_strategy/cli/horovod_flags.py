@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from collective_strategy.cli.arguments import positive
+from collective_strategy.cli.arguments import positive, whole
 
 # Horovod's engine, and its choice of MPI or Gloo, have no counterpart here.
 _IDLE_SWITCHES = """
@@ -61,7 +61,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--timeline-filename", metavar="FILE", help="write a trace of all collectives")
     add(
         "--stall-check-warning-time-seconds",
-        type=positive,
+        type=whole,
         dest="stall_seconds",
         metavar="SECONDS",
         help="how often a collective that waits says so",

@@ -1,10 +1,10 @@
 """Reads the hosts that `-H` or `--hostfile` lists, and places workers on them."""
 
-import ipaddress
 import re
-import socket
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from collective_strategy.cluster.host_names import leads_here
 
 # A name or a user never starts with "-", which ssh would take for an option.
 _ENTRY = re.compile(
@@ -27,13 +27,6 @@ class Host(NamedTuple):
 
     name: str = "localhost"
     login: Login | None = None
-
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.name).is_loopback
-        except ValueError:
-            return self.name.partition(".")[0] == "localhost"
 
 
 def parse(text: str, source: str, login: Login, default_slots: int = 1) -> dict[Host, int]:
@@ -59,7 +52,7 @@ def parse(text: str, source: str, login: Login, default_slots: int = 1) -> dict[
     if not slots:
         raise ValueError(f"{source} lists no host")
     return {
-        Host(name, None if not user and _is_this_host(name) else login._replace(user=user)): count
+        Host(name, None if not user and leads_here(name) else login._replace(user=user)): count
         for (user, name), count in slots.items()
     }
 
@@ -75,17 +68,3 @@ def spread(slots: Sequence[int], workers: int) -> list[int]:
     places = sorted((turn, host) for host, count in enumerate(slots) for turn in range(count))
     taken = [host for _, host in places[:workers]]
     return [taken.count(host) for host in range(max(taken) + 1)]
-
-
-def _is_this_host(name: str) -> bool:
-    """Whether the name is this host's, or means one of its addresses."""
-    if name == socket.gethostname():
-        return True
-    try:
-        family, kind, _, _, address = socket.getaddrinfo(name, 9, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, kind) as probe:
-            probe.connect(address)  # It sends nothing, and only picks the address to send from.
-            own = probe.getsockname()[0]
-    except (OSError, UnicodeError):
-        return False  # It may be an alias that only ssh knows.
-    return own == address[0] or ipaddress.ip_address(address[0]).is_loopback

@@ -55,6 +55,11 @@ def place(options: argparse.Namespace) -> Placement:
 
 def _place_on_nodes(options: argparse.Namespace, nodes: _Nodes) -> Placement:
     """Here, -n counts the workers of one host."""
+    if nodes.meeting and "TF_CONFIG" in nodes.meeting:
+        print(
+            "collective-strategy: this task is an evaluator, which is one worker", file=sys.stderr
+        )
+        return Placement([1], 0, nodes.meeting)
     least, most = options.min_np or settings.min_workers(), options.max_np
     count = options.num_workers or nodes.workers_each
     count = count or (most or 0) // nodes.total or -(-least // nodes.total)

@@ -131,7 +131,14 @@ def _declare(parser: argparse.ArgumentParser) -> None:
     add("--hostfile", "-hostfile", metavar="FILE", help="the same, in lines such as: a slots=4")
     add("--host-discovery-script", metavar="PROGRAM", help="prints such lines for an elastic job")
     add = group.add_argument
-    add("--slots-per-host", type=positive, default=1, metavar="N", help="where the list has none")
+    add(
+        "--slots-per-host",
+        "--slots",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="where the list has none",
+    )
     add("-p", "--ssh-port", type=positive, metavar="PORT", help="the hosts' port for ssh")
     add("-i", "--ssh-identity-file", metavar="FILE", help="the private key for ssh")
 

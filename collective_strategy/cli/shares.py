@@ -101,6 +101,7 @@ def _common_variables(share: Share) -> dict[str, str]:
         **{name: value for name, value in os.environ.items() if name not in _OUTER_JOB},
         "PATH": _search_path(),
         settings.STARTED_BY_RUN: "1",
+        settings.HOROVOD_BY_RUN: "1",
         **share.variables,
     }
     if not variables.get("PYTHONBREAKPOINT"):

@@ -27,7 +27,7 @@ _JOB_NAMES = frozenset(
         *("COLLECTIVE_RESTARTS", "COLLECTIVE_VICTIM_FILE", "COLLECTIVE_MIN_WORKERS"),
         *(settings.STARTED_BY_RUN, settings.JOB_ID, settings.OTHER_HOSTS, settings.PLACE_TAKEN),
         *("HOROVOD_SIZE", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE"),
-        *("HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE", "HOROVOD_HOSTNAME"),
+        *("HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE", "HOROVOD_HOSTNAME", settings.HOROVOD_BY_RUN),
         *("SM_HOSTS", "SLURMD_NODENAME", "RAY_RAYLET_PID"),
     }
 )
@@ -70,15 +70,24 @@ def read_job(variables: Variables) -> Finding:
         ValueError: If it is not valid, if an outer manager disagrees with it, or if the variables
             show that there is a job but not this process's place in it.
     """
+    if _has_rank_of_pod(variables):
+        variables = {k: v for k, v in variables.items() if k not in ("RANK", "WORLD_SIZE")}
     if cluster := parse_tf_config(variables.get("TF_CONFIG", "")):
-        if outer := _outer_place(variables, "TF_CONFIG"):
-            agreement.check_tf_config(cluster, outer, variables)
-        finding = Finding("TF_CONFIG", cluster)
+        outer = _outer_place(variables, "TF_CONFIG")
+        warning = agreement.check_tf_config(cluster, outer, variables) if outer else ""
+        finding = Finding("TF_CONFIG", cluster, warning)
     else:
         finding = _read_innermost_manager(variables)
     if finding.cluster.num_workers == 1 and finding.cluster.task_type != "evaluator":
         _check_alone(variables, is_described=bool(finding.source))
     return finding
+
+
+def _has_rank_of_pod(variables: Variables) -> bool:
+    """Whether this is a pod of a PyTorchJob, whose RANK counts pods and WORLD_SIZE processes."""
+    names = {"RANK", "WORLD_SIZE", "PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR"}
+    is_pod = names <= variables.keys() and "LOCAL_RANK" not in variables
+    return is_pod and variables["RANK"] == variables["PET_NODE_RANK"]
 
 
 def _read_innermost_manager(variables: Variables) -> Finding:
@@ -123,7 +132,7 @@ def _check_alone(variables: Variables, is_described: bool) -> None:
     else:
         signs = [name for name in (*_OTHER_RANKS, *_STRAY_RANKS) if name in variables]
         signs += [name for name in _SIZES if variables.get(name, "1") != "1"]
-    if variables.get("HOROVOD_SIZE") == "1":
+    if variables.get("HOROVOD_SIZE") == "1" or settings.HOROVOD_BY_RUN in variables:
         signs = [name for name in signs if name != "HOROVOD_RANK"]
     if signs:
         raise ValueError(

@@ -46,3 +46,17 @@ def spells_loopback(host: str) -> bool:
 def is_own_name(host: str) -> bool:
     """Whether `host` is this machine's name, with or without a domain."""
     return host.partition(".")[0].lower() == socket.gethostname().partition(".")[0].lower()
+
+
+def leads_here(host: str) -> bool:
+    """Whether `host` is this machine's name, or means one of its addresses."""
+    if host == socket.gethostname():
+        return True
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)  # It sends nothing, and only picks the address to send from.
+            own = probe.getsockname()[0]
+    except (OSError, UnicodeError):
+        return False
+    return own == address[0] or ipaddress.ip_address(address[0]).is_loopback

@@ -20,7 +20,8 @@ class OuterJob(NamedTuple):
         nodes: How many tasks it has.
         node_rank: This task's number, from 0.
         variables: What the workers need, beside COLLECTIVE_RANK and COLLECTIVE_NUM_WORKERS, to
-            find rank 0 and to tell jobs apart. A job of one task has none.
+            find rank 0 and to tell jobs apart. A job of one task has none, but an evaluator
+            keeps its TF_CONFIG.
         workers_per_node: How many workers each task is to start, if the manager says.
     """
 
@@ -38,12 +39,10 @@ def find_outer_job() -> OuterJob | None:
         ValueError: If the description is not valid.
     """
     variables = without_blanks(os.environ)
-    if _has_rank_of_pod(variables):
-        del variables["RANK"], variables["WORLD_SIZE"]
     source, cluster, _ = read_job(variables)
     if not source:
         return None
-    passed_on = {}
+    passed_on = {"TF_CONFIG": variables["TF_CONFIG"]} if cluster.task_type == "evaluator" else {}
     if cluster.num_workers > 1:
         passed_on = {
             "COLLECTIVE_COORDINATOR": cluster.addresses[0],
@@ -52,13 +51,6 @@ def find_outer_job() -> OuterJob | None:
         }
     count = _workers_per_pod(variables) if source == managers.KUBEFLOW else None
     return OuterJob(source, cluster.num_workers, cluster.rank, passed_on, count)
-
-
-def _has_rank_of_pod(variables: Variables) -> bool:
-    """Whether this is a pod of a PyTorchJob, whose RANK counts pods and WORLD_SIZE processes."""
-    names = {"RANK", "WORLD_SIZE", "PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR"}
-    is_pod = names <= variables.keys() and "LOCAL_RANK" not in variables
-    return is_pod and variables["RANK"] == variables["PET_NODE_RANK"]
 
 
 def _workers_per_pod(variables: Variables) -> int | None:

@@ -8,6 +8,8 @@ MIN_WORKERS = "COLLECTIVE_MIN_WORKERS"
 # `run` and `launch` set it to 1 in their workers. A cluster manager's variables that those inherit
 # then describe `run` itself, and not the worker.
 STARTED_BY_RUN = "COLLECTIVE_STARTED_BY_RUN"
+# It says that HOROVOD_RANK is from `run`, even to a child that has been rid of all COLLECTIVE_*.
+HOROVOD_BY_RUN = "HOROVOD_SET_BY_RUN"
 JOB_ID = "COLLECTIVE_JOB_ID"  # Tells apart jobs that have the same COLLECTIVE_COORDINATOR.
 OTHER_HOSTS = "COLLECTIVE_OTHER_HOSTS"  # Where rank 0 may be, if not at COLLECTIVE_COORDINATOR.
 PLACE_TAKEN = "COLLECTIVE_PLACE_TAKEN"  # A worker sets it, to mark the processes that it starts.

@@ -1,5 +1,7 @@
 """Reads Slurm's variables."""
 
+import re
+
 from collective_strategy.cluster import host_names
 from collective_strategy.cluster.places import (
     Location,
@@ -47,12 +49,10 @@ def locate(variables: Variables, list_name: str, rank: int, port: int) -> Locati
     variable tells the other tasks so. They start at MASTER_ADDR or the first host, and then search.
     """
     hosts = host_names.expand(variables[list_name], list_name)
-    likeliest = variables.get("MASTER_ADDR", hosts[0])
-    if host_names.spells_loopback(likeliest):  # It is left over from a script for one host.
-        likeliest = hosts[0]
     node = variables.get("SLURMD_NODENAME")
     own = node if node in hosts else next(filter(host_names.is_own_name, hosts), None)
-    # A MASTER_ADDR that is not in the list may name this host on a faster network.
-    if rank == 0 and own and likeliest in hosts:
-        likeliest = own
+    # MASTER_ADDR is only a hint, as scripts for other programs leave all kinds of values in it.
+    hint = variables.get("MASTER_ADDR", "")
+    is_usable = re.fullmatch(r"[\w.-]+", hint, re.ASCII) and not host_names.spells_loopback(hint)
+    likeliest = own if rank == 0 and own else hint if is_usable else hosts[0]
     return Location(likeliest, port, variables[list_name])

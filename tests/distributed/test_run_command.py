@@ -1,5 +1,6 @@
 import concurrent.futures
 import contextlib
+import json
 import os
 import pathlib
 import re
@@ -260,6 +261,13 @@ class LauncherTest(parameterized.TestCase):
         meant = run(*COMMAND, "-n", 2, "--nodes", 1, script, env=tasks[1])
         self.assertEqual((warned.stdout, meant.stdout, meant.stderr), ("2 2\n", "2 2\n", ""))
         self.assertRegex(warned.stderr, "task 1 of 2.*--nodes auto")
+
+    def test_an_evaluator_of_an_outer_job_stays_one(self):
+        tasks = {"worker": ["127.0.0.1:1", "127.0.0.1:2"], "evaluator": ["127.0.0.1:3"]}
+        config = json.dumps({"cluster": tasks, "task": {"type": "evaluator", "index": 0}})
+        script = self.script("print(find_cluster().task_type, comm.size)")
+        result = run(*COMMAND, "-n", 2, "--nodes", "auto", script, env={"TF_CONFIG": config})
+        self.assertEqual((result.returncode, result.stdout), (0, "evaluator 1\n"))
 
     @parameterized.parameters(True, False)
     def test_hosts_from_a_discovery_script_or_command(self, is_file):

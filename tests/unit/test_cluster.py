@@ -36,6 +36,7 @@ KUBEFLOW = {
     "PET_MASTER_ADDR": "pod-0",
     "PET_MASTER_PORT": "29400",
 }
+PYTORCH_JOB = {**KUBEFLOW, **TORCHRUN, "RANK": "1", "WORLD_SIZE": "8"}
 SAGEMAKER = {"SM_HOSTS": '["algo-1","algo-2"]', "SM_CURRENT_HOST": "algo-2"}
 UNDER_RUN = {settings.STARTED_BY_RUN: "1", "HOROVOD_RANK": "1"}
 ALONE = '{"cluster": {"chief": ["a:1"]}, "task": {"type": "chief", "index": 0}}'
@@ -161,6 +162,11 @@ class TFConfigTest(parameterized.TestCase):
 
 
 class LauncherVariablesTest(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        # The names here are made up, and must not be looked up.
+        self.enter_context(mock.patch("socket.getaddrinfo", side_effect=socket.gaierror))
+
     @parameterized.named_parameters(
         ("slurm", SLURM, 1, 4, r"gpu08:\d{5}"),
         ("slurm_one_node", {**SLURM, "SLURM_STEP_NODELIST": "n[3]"}, 1, 4, r"127.0.0.1:\d{5}"),
@@ -192,7 +198,18 @@ class LauncherVariablesTest(parameterized.TestCase):
         ("slurm_stale_master", {**SLURM, "MASTER_ADDR": "localhost"}, 1, 4, "gpu08:.*"),
         ("slurm_rank_0_elsewhere", SLURM_RANK_0, 0, 4, "gpu14:.*"),
         ("slurm_wrong_master", {**SLURM_RANK_0, "MASTER_ADDR": "gpu08"}, 0, 4, "gpu14:.*"),
-        ("slurm_fast_master", {**SLURM_RANK_0, "MASTER_ADDR": "gpu14-ib"}, 0, 4, "gpu14-ib:.*"),
+        ("slurm_fast_master", {**SLURM_RANK_0, "MASTER_ADDR": "gpu14-ib"}, 0, 4, "gpu14:.*"),
+        ("slurm_list_as_master", {**SLURM, "MASTER_ADDR": "gpu[08-11]"}, 1, 4, "gpu08:.*"),
+        ("ours_unevenly_in_slurm", {**SLURM, **OWN, "COLLECTIVE_NUM_WORKERS": "7"}, 0, 7, ".*"),
+        ("pytorch_job", PYTORCH_JOB, 1, 2, "pod-0:29400"),
+        ("tf_config_in_a_pytorch_job", {**PYTORCH_JOB, "TF_CONFIG": config()}, 1, 2, "a:1"),
+        (
+            "tf_config_on_some_hosts",
+            {**SLURM, "TF_CONFIG": config({"worker": ["10.0.0.1:1", f"{HERE}:1"]})},
+            1,
+            2,
+            ".*",
+        ),
         ("tf_config_from_slurm", {**SLURM, "TF_CONFIG": config(workers(4))}, 1, 4, "h0:1"),
         ("tf_config_within_tasks", {**SLURM, "TF_CONFIG": config(workers(8), index=3)}, 3, 8, ".*"),
         ("tf_config_in_one_task", {**ONE_TASK, "TF_CONFIG": config()}, 1, 2, "a:1"),
@@ -226,6 +243,8 @@ class LauncherVariablesTest(parameterized.TestCase):
         ("one_instance", {"SM_HOSTS": '["algo-1"]', "SM_CURRENT_HOST": "algo-1"}),
         ("worker_that_dropped_its_tf_config", UNDER_RUN),
         ("evaluator", {**SLURM, "TF_CONFIG": config(type="evaluator", index=0)}),
+        ("child_without_our_variables", {"HOROVOD_RANK": "1", settings.HOROVOD_BY_RUN: "1"}),
+        ("on_request", {**SLURM, "COLLECTIVE_RANK": "0", "COLLECTIVE_NUM_WORKERS": "1"}),
         ("one_process", {"RANK": "0", "WORLD_SIZE": "1"}),
         ("interactive_shell", {**SLURM, "SLURM_PROCID": "0", "SLURM_STEP_ID": "4294967290"}),
     )
@@ -237,10 +256,16 @@ class LauncherVariablesTest(parameterized.TestCase):
             self.assertEqual(found_in({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}).num_workers, 1)
         self.assertIn("not started by srun", logs.output[0])
 
-    def test_a_torchrun_of_one_node_in_each_task_is_told(self):
-        standalone = {**TORCHRUN, **REAL_TORCHRUN, "LOCAL_WORLD_SIZE": "3"}
+    @parameterized.named_parameters(
+        ("torchrun", {**TORCHRUN, **REAL_TORCHRUN, "LOCAL_WORLD_SIZE": "3"}, 3),
+        ("its_imitation", {**TORCHRUN, "LOCAL_WORLD_SIZE": "3"}, 3),
+        ("mpirun", {**OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_SIZE": "5"}, 5),
+        ("mpirun_of_one", {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "1"}, 1),
+        ("tf_config", {"TF_CONFIG": config({"worker": ["localhost:1", "localhost:2"]})}, 2),
+    )
+    def test_a_job_of_one_host_in_each_task_is_told(self, inner, size):
         with self.assertLogs("collective_strategy") as logs:
-            self.assertEqual(found_in({**SLURM, **standalone}).num_workers, 3)
+            self.assertEqual(found_in({**SLURM, **inner}).num_workers, size)
         self.assertIn("Slurm started 4 tasks", logs.output[0])
 
     def test_torchrun_jobs_on_neighbouring_ports_are_kept_apart(self):
@@ -325,7 +350,7 @@ class OuterJobTest(parameterized.TestCase):
         self.assertEmpty(without_job({**variables, **job.variables, **UNDER_RUN}))
 
     def test_a_pytorch_job_counts_its_pods(self):
-        job = found_in({**KUBEFLOW, **TORCHRUN, "RANK": "1", "WORLD_SIZE": "8"}, find_outer_job)
+        job = found_in(PYTORCH_JOB, find_outer_job)
         self.assertEqual((job.nodes, job.node_rank, job.workers_per_node), (2, 1, 4))
 
     def test_jobs_at_one_address_are_told_apart(self):
