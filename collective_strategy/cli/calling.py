@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collective_strategy import _debugger
-from collective_strategy.cli import parcels
+from collective_strategy.cli import pickling
 from collective_strategy.cli.interpreter import python_running
 from collective_strategy.errors import Fault, fault_of
 
@@ -58,9 +58,9 @@ def main() -> None:
     scratch, name = Path(os.environ[_debugger.FOLDER]), os.environ[_debugger.WORKER]
     path, process = _path_of_return(scratch, name), os.getpid()
     sys.excepthook = lambda *_: None  # The caller of `launch` gets the traceback.
-    definitions: list[parcels.Definition] = []
+    definitions: list[pickling.Definition] = []
     try:
-        (function, args, kwargs), definitions = parcels.load_call((scratch / "call").read_bytes())
+        (function, args, kwargs), definitions = pickling.load_call((scratch / "call").read_bytes())
         _write(path, Returned(_pickled_result(function(*args, **kwargs), definitions)))
     except BaseException as error:
         if os.getpid() == process and not isinstance(error, SystemExit):
@@ -82,9 +82,9 @@ def _name_threads() -> None:
         print(f"The function has returned, but its worker waits for {names}.", file=sys.stderr)
 
 
-def _pickled_result(result: object, definitions: list[parcels.Definition]) -> bytes:
+def _pickled_result(result: object, definitions: list[pickling.Definition]) -> bytes:
     try:
-        return parcels.dump_result(result, definitions)
+        return pickling.dump_result(result, definitions)
     except Exception as error:
         raise TypeError(
             f"The function's result cannot be sent back: {error}. Return plain values, such as "
@@ -92,11 +92,11 @@ def _pickled_result(result: object, definitions: list[parcels.Definition]) -> by
         ) from error
 
 
-def _describe(error: BaseException, definitions: list[parcels.Definition]) -> Raised:
+def _describe(error: BaseException, definitions: list[pickling.Definition]) -> Raised:
     frames = error.__traceback__ and error.__traceback__.tb_next  # Without that of `main`.
     text = "".join(traceback.format_exception(type(error), error, frames))
     try:
-        return Raised(text, parcels.dump_result(error, definitions), fault_of(error))
+        return Raised(text, pickling.dump_result(error, definitions), fault_of(error))
     except Exception:
         return Raised(text, None, fault_of(error))
 

@@ -9,7 +9,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar, cast
 
-from collective_strategy.cli import calling, parcels, run
+from collective_strategy.cli import calling, pickling, run
 from collective_strategy.cli.consoles import PythonConsole
 from collective_strategy.cli.events import Outcome
 from collective_strategy.cli.hosts import Host
@@ -78,8 +78,8 @@ def run_function(
             'put that under `if __name__ == "__main__":`.'
         )
     try:
-        call, definitions = parcels.dump_call(
-            parcels.Call(function, tuple(args), {**(kwargs or {})})
+        call, definitions = pickling.dump_call(
+            pickling.Call(function, tuple(args), {**(kwargs or {})})
         )
     except Exception as error:
         raise TypeError(
@@ -95,7 +95,7 @@ def run_function(
         signal.raise_signal(signals[0])  # Now that the workers are gone, it has its usual effect.
     if signals and outcome.exit_code:
         raise RuntimeError(f"The workers were stopped: {signal.strsignal(signals[0])}.")
-    load = functools.partial(parcels.load_result, definitions=definitions)
+    load = functools.partial(pickling.load_result, definitions=definitions)
     return _results(outcome, 0 if job.share.elastic else sum(job.share.slots), load)
 
 
