@@ -422,7 +422,7 @@ class OwnJobTest(parameterized.TestCase):
             and "type_check_only" not in map(ast.unparse, node.decorator_list)
         }
         self.assertCountEqual(classes, [n for n, v in vars(native).items() if isinstance(v, type)])
-        fields = {each.target.id for each in classes["Error"].body}
+        fields = {x.target.id for x in classes["Error"].body if isinstance(x, ast.AnnAssign)}
         for name, node in classes.items():
             real = getattr(native, name)
             declared = {each.name for each in node.body if isinstance(each, ast.FunctionDef)}
