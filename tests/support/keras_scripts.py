@@ -357,3 +357,8 @@ def random_case(strategy, seed):
     )
     weights = WEIGHTS[:rows] if seed % 3 else None
     return fit(model, X[:rows], Y[:rows], batch_size=int(batch), sample_weight=weights, epochs=1)
+
+
+def shard(rank, size, rows=24):
+    """Returns one rank's rows, as a Horovod script divides its data."""
+    return X[:rows][rank::size], Y[:rows][rank::size]
