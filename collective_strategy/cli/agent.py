@@ -11,12 +11,12 @@ So the command, the environment and the token are on no command line, and pass t
 """
 
 import contextlib
-import math
 import os
 import queue
 import signal
 import socket
 import threading
+import time
 import traceback
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
@@ -26,10 +26,12 @@ from collective_strategy import __version__
 from collective_strategy.cli.events import Event, Outcome, Reply, Terminals
 from collective_strategy.cli.shares import Share, run_share
 from collective_strategy.cli.stopping import collecting_signals
+from collective_strategy.cluster import settings
 from collective_strategy.cluster.environment import without_job
 
 # What comes before this line was printed by the login shell.
 GREETING = f"collective-strategy agent {__version__}\n".encode()
+_LEAST_PATIENCE = 3  # Seconds. The owner shows once a second that it is there.
 
 
 class Hello(NamedTuple):
@@ -42,7 +44,8 @@ class Hello(NamedTuple):
 class Order(NamedTuple):
     """What the agent is to do. It adds `environment` to its own.
 
-    `patience` is the seconds of silence after which it takes the owner for gone.
+    `patience` is the seconds of silence after which it takes the owner for gone. Until the order
+    has come, that is the start-up timeout.
     """
 
     share: Share
@@ -70,7 +73,9 @@ class _Owner:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         os.write(self._outgoing.fileno(), b"\n" + GREETING)
+        self._patience, self._silence = max(settings.startup_timeout(), _LEAST_PATIENCE), 0
         threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._watch, args=[os.getppid()], daemon=True).start()
 
     def await_order(self) -> Order:
         order = self._orders.get()
@@ -85,16 +90,11 @@ class _Owner:
         return [self._replies.get() for _ in range(self._replies.qsize())]
 
     def _listen(self) -> None:
-        parent, patience, silence = os.getppid(), math.inf, 0
         try:
-            # The pipe stays open behind a cut link, and in a child that the owner has forked.
-            while os.getppid() == parent and silence < patience:
-                if not self._incoming.poll(1):
-                    silence += 1
-                    continue
-                message, silence = self._incoming.recv(), 0
+            while True:
+                message, self._silence = self._incoming.recv(), 0
                 if isinstance(message, Order):
-                    patience = message.patience
+                    self._patience = message.patience
                     self._orders.put(message)
                 elif isinstance(message, int):
                     self._signals.append(message)
@@ -104,6 +104,13 @@ class _Owner:
             pass
         except Exception:
             traceback.print_exc()
+        os._exit(1)
+
+    def _watch(self, parent: int) -> None:
+        """The pipe stays open behind a cut link, and in a child that the owner has forked."""
+        while os.getppid() == parent and self._silence <= self._patience:
+            time.sleep(1)
+            self._silence += 1  # Not by the clock, which runs on while this host is suspended.
         os._exit(1)
 
 

@@ -26,6 +26,19 @@ SSHD = shutil.which("sshd", path=f"{os.defpath}:/usr/sbin")
 HERE, THERE = "10.0.0.1", "10.0.0.2"
 
 
+class AgentTest(parameterized.TestCase):
+    @parameterized.named_parameters(("nothing", b""), ("half_an_order", b"\0\0\1\0half"))
+    def test_it_ends_if_its_link_falls_silent_before_its_order(self, arrived):
+        reader, writer = os.pipe()
+        self.addCleanup(os.close, reader)
+        self.addCleanup(os.close, writer)
+        os.write(writer, arrived)
+        code = "from collective_strategy.cli.agent import main; main()"
+        settings = {"COLLECTIVE_STARTUP_TIMEOUT": "1"}
+        result = run(sys.executable, "-c", code, stdin=reader, env=settings, errors="replace")
+        self.assertEqual((result.returncode, result.stderr), (1, ""))
+
+
 class OverSsh(parameterized.TestCase):
     @classmethod
     def setUpClass(cls):
