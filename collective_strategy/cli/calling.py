@@ -3,6 +3,7 @@
 Both travel as files in the scratch folder of the worker's host.
 """
 
+import multiprocessing
 import os
 import pickle
 import sys
@@ -15,6 +16,8 @@ from typing import NamedTuple
 from collective_strategy import _debugger
 from collective_strategy.cli import pickling
 from collective_strategy.cli.interpreter import python_running
+from collective_strategy.cli.supervisor import name_of_rank
+from collective_strategy.cluster import settings
 from collective_strategy.errors import Fault, fault_of
 
 _LINGERING_SECONDS = 5
@@ -60,26 +63,52 @@ def main() -> None:
     sys.excepthook = lambda *_: None  # The caller of `launch` gets the traceback.
     definitions: list[pickling.Definition] = []
     try:
-        (function, args, kwargs), definitions = pickling.load_call((scratch / "call").read_bytes())
-        _write(path, Returned(_pickled_result(function(*args, **kwargs), definitions)))
+        call, definitions = pickling.load_call((scratch / "call").read_bytes())
+        call.inheritance.adopt(is_rank_0=name == name_of_rank(0))
+        result = call.function(*call.args, **call.kwargs)
+        _write(path, Returned(_pickled_result(result, definitions)))
     except BaseException as error:
         if os.getpid() == process and not isinstance(error, SystemExit):
             _write(path, _describe(error, definitions))
-            _if_still_running(lambda: os._exit(1))  # Else a thread would keep the error back.
+            _after(_LINGERING_SECONDS, lambda: os._exit(1))  # Else a thread keeps the error back.
         raise
-    _if_still_running(_name_threads)
+    patience = settings.startup_timeout()
+    _after(_LINGERING_SECONDS, lambda: _announce_wait(patience))
+    _after(patience, _stop_waiting)
 
 
-def _if_still_running(act: Callable[[], object]) -> None:
-    """Python does not exit before the threads that are not daemons, which may never end."""
-    timer = threading.Timer(_LINGERING_SECONDS, act)
+def _after(seconds: float, act: Callable[[], object]) -> None:
+    """Acts if the process is still there by then."""
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), act)
     timer.daemon = True
     timer.start()
 
 
-def _name_threads() -> None:
-    if names := [x.name for x in threading.enumerate() if x.is_alive() and not x.daemon]:
-        print(f"The function has returned, but its worker waits for {names}.", file=sys.stderr)
+def _stragglers() -> list[str]:
+    """Returns the names of what Python waits for before it exits, and which may never end."""
+    threads = [each.name for each in threading.enumerate() if each.is_alive() and not each.daemon]
+    return threads + [each.name for each in multiprocessing.active_children() if not each.daemon]
+
+
+def _announce_wait(patience: float) -> None:
+    if names := _stragglers():
+        print(
+            f"The function has returned, but its worker waits up to {patience:g} s for {names}.",
+            file=sys.stderr,
+        )
+
+
+def _stop_waiting() -> None:
+    try:
+        print(
+            "The function has returned and its result is kept, but its worker is ended without "
+            f"waiting any longer for {_stragglers() or 'its exit handlers'}. To give that more "
+            "time, wait inside the function or raise COLLECTIVE_STARTUP_TIMEOUT.",
+            file=sys.stderr,
+            flush=True,
+        )
+    finally:
+        os._exit(0)
 
 
 def _pickled_result(result: object, definitions: list[pickling.Definition]) -> bytes:

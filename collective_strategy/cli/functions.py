@@ -13,6 +13,7 @@ from collective_strategy.cli import calling, pickling, run
 from collective_strategy.cli.consoles import PythonConsole
 from collective_strategy.cli.events import Outcome
 from collective_strategy.cli.hosts import Host
+from collective_strategy.cli.inheritance import Inheritance
 from collective_strategy.cli.stopping import collecting_signals
 from collective_strategy.cli.supervisor import name_of_rank
 from collective_strategy.errors import blame
@@ -34,7 +35,8 @@ def launch(
 
     It does from a notebook or a script what `collective-strategy run -n` does from a shell. What
     the workers print appears in the caller's output, `breakpoint()` gives a prompt, and an
-    interrupt stops them all.
+    interrupt stops them all. They start with the caller's seed and its settings of Keras and
+    TensorFlow, such as the mixed-precision policy.
 
     Args:
         fn: A function that makes its own `CollectiveStrategy()` and its own model. It may be
@@ -59,7 +61,7 @@ def launch(
         raise ValueError(f"`n` must be at least 1, not {n}.")
     if not isinstance(args, tuple | list):
         raise TypeError(f"`args` must be a tuple or a list, not a {type(args).__name__}.")
-    results = run_function(fn, args, kwargs, ["-n", str(n), "--nodes", "1"])
+    results = run_function(fn, args, kwargs, ["-n", str(n), "--nodes", "1"], inherits=True)
     return cast(list[_Result], results)  # They have crossed a pipe, where their type is lost.
 
 
@@ -68,8 +70,12 @@ def run_function(
     args: Sequence[object],
     kwargs: Mapping[str, object] | None,
     arguments: list[str],
+    inherits: bool = False,
 ) -> list[object]:
-    """Does what `launch` does, in the job that `arguments` describe as they would to `run`."""
+    """Does what `launch` does, in the job that `arguments` describe as they would to `run`.
+
+    Only with `inherits` do the workers get the caller's seed and settings, which Horovod's do not.
+    """
     if not callable(function):
         raise TypeError(f"The workers need a function to call, not {function!r}.")
     if calling.is_in_call:
@@ -77,9 +83,10 @@ def run_function(
             "A worker of `launch` cannot launch workers of its own. If a module does so on import, "
             'put that under `if __name__ == "__main__":`.'
         )
+    inheritance = Inheritance.from_here() if inherits else Inheritance()
     try:
         call, definitions = pickling.dump_call(
-            pickling.Call(function, tuple(args), {**(kwargs or {})})
+            pickling.Call(function, tuple(args), {**(kwargs or {})}, inheritance)
         )
     except Exception as error:
         raise TypeError(

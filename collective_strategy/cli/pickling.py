@@ -14,16 +14,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from collective_strategy._shipping import ModuleFile, PicklerKeepingSource, Surroundings
+from collective_strategy.cli.inheritance import Inheritance
 
 Definition: TypeAlias = type | types.FunctionType
 
 
 class Call(NamedTuple):
-    """A function and its arguments."""
+    """A function, its arguments, and what a worker takes over before calling it."""
 
     function: Callable[..., object]
     args: tuple[object, ...]
     kwargs: Mapping[str, object]
+    inheritance: Inheritance
 
 
 class _CallPickler(PicklerKeepingSource):

@@ -33,6 +33,7 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.eager.execute import execute
 from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework.config import is_op_determinism_enabled
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.op_callbacks import add_op_callback, remove_op_callback
 from tensorflow.python.framework.ops import gradient_registry
@@ -93,6 +94,7 @@ __all__ = [
     "in_xla_context",
     "input_lib",
     "input_lib_v1",
+    "is_op_determinism_enabled",
     "mirrored_run",
     "op_def_registry",
     "op_seeds_by_graph",

@@ -3,7 +3,9 @@
 import concurrent.futures
 import contextlib
 import io
+import multiprocessing
 import os
+import random
 import re
 import signal
 import sys
@@ -12,6 +14,7 @@ import threading
 import time
 from unittest import mock
 
+import numpy as np
 import pytest
 from absl.testing import parameterized
 from jupyter_client.manager import KernelManager
@@ -43,6 +46,8 @@ class LaunchTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
         self.enter_context(mock.patch.dict(os.environ, ENVIRONMENT, clear=True))
+        if tf := sys.modules.get("tensorflow"):
+            tf.random.set_seed(None)  # Workers would import TensorFlow to inherit an earlier one.
 
     def test_results_and_output_come_back_to_any_thread(self):
         offset = 5
@@ -84,6 +89,31 @@ class LaunchTest(parameterized.TestCase):
         self.assertEqual(caught.exception.worker, 1)
         if how.startswith(("raise", "{}")):
             self.assertRegex(str(caught.exception.__cause__), r"(?s)^rank 1 raised.*exec\(how\)")
+
+    @parameterized.parameters(threading.Thread, multiprocessing.Process)
+    def test_what_the_function_leaves_running_does_not_hold_back_its_result(self, kind):
+        def work():
+            os.environ["COLLECTIVE_STARTUP_TIMEOUT"] = "0.2"
+            kind(target=time.sleep, args=[600], name="straggler").start()
+            return 7
+
+        with contextlib.redirect_stderr(io.StringIO()) as errors:
+            self.assertEqual(collective_strategy.launch(work, 1), [7])
+        self.assertIn("any longer for ['straggler']", errors.getvalue())
+
+    @parameterized.parameters(random, np.random)
+    def test_rank_0_goes_on_with_the_callers_numbers_and_the_next_call_has_others(self, source):
+        def draw():
+            return source.normalvariate(0, 1) if source is random else source.normal()
+
+        def launch_twice():
+            source.seed(1), draw()
+            return [*collective_strategy.launch(draw, 2), *collective_strategy.launch(draw, 1)]
+
+        first, second = launch_twice(), launch_twice()
+        source.seed(1), draw()
+        self.assertEqual((first[0], first[2]), (draw(), second[2]))
+        self.assertLen({*first, second[1]}, 4)
 
     def test_the_callers_classes_come_back_as_themselves_and_unchanged(self):
         class Result:
@@ -175,6 +205,65 @@ alone, _ = train(False)
 np.testing.assert_array_equal(weights[1][0], models[0].weights[0])
 print("off by", max(np.abs(each(x) - alone(x)).max() for each in models))
 """
+
+SETTINGS = """
+import importlib, random, sys
+import numpy as np, tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled
+import collective_strategy
+
+keras = importlib.import_module(sys.argv[1])
+
+def observe():
+    layer = keras.layers.Dense(2)
+    layer.build((None, 2))
+    draws = random.random(), np.random.normal(), float(tf.random.normal([]))
+    return repr([
+        draws,
+        layer.get_weights()[0].tolist(),
+        layer.dtype_policy.name,
+        [getattr(keras.backend, name)() for name in ("floatx", "epsilon", "image_data_format")],
+        keras.__name__ == "keras" and keras.config.max_steps_per_epoch(),
+        tf.config.functions_run_eagerly(),
+        tf.config.experimental.tensor_float_32_execution_enabled(),
+        is_op_determinism_enabled(),
+    ])
+
+def in_worker():
+    tf.config.threading.set_inter_op_parallelism_threads(3)  # It raises once an op has run.
+    return observe()
+
+def seed_and_draw():
+    keras.utils.set_random_seed(3)
+    observe()
+
+collective_strategy.launch(int, 1)  # It must not fix the policy.
+keras.backend.set_floatx("float64")
+assert keras.mixed_precision.global_policy().name == "float64"
+keras.mixed_precision.set_global_policy("mixed_bfloat16")
+keras.backend.set_epsilon(1e-3)
+keras.backend.set_image_data_format("channels_first")
+if keras.__name__ == "keras":
+    keras.config.set_max_steps_per_epoch(5)
+tf.config.run_functions_eagerly(True)
+tf.config.experimental.enable_tensor_float_32_execution(False)
+tf.config.experimental.enable_op_determinism()
+seed_and_draw()
+print(*collective_strategy.launch(in_worker, 2), sep="\\n")
+seed_and_draw()
+print(observe())
+"""
+
+
+@pytest.mark.slow
+class InheritanceTest(parameterized.TestCase):
+    @parameterized.parameters("keras", "tf_keras")
+    def test_workers_have_the_callers_seed_and_settings(self, package):
+        result = run(sys.executable, "-c", SETTINGS, package)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        *workers, caller = result.stdout.splitlines()
+        self.assertEqual(workers, [caller] * 2)
+        self.assertIn("'mixed_bfloat16', ['float64', 0.001, 'channels_first']", caller)
 
 
 @pytest.mark.slow
