@@ -18,6 +18,7 @@ class Occasion(enum.Enum):
     STRATEGY = "with the first strategy"
     TF_KERAS = "on entering a scope, if tf_keras is imported"
     KERAS_TUNER = "once there is a strategy and keras_tuner is imported"
+    NEWCOMER = "on a worker that starts after its elastic job has"
     SHARDS = "with shard_optimizer=True, or on entering an embedding scope"
     SHARDED_OPTIMIZER = "with shard_optimizer=True"
     TABLES = "on entering an embedding scope"
@@ -145,6 +146,10 @@ PATCHES: dict[Occasion, tuple[Patch, ...]] = {
         _patch("tensorflow.python.eager.polymorphic_function.concrete_function",
                "_create_forward_backward_with_graph(attrs, forward_graph, backwards_graph)",
                "cross_device.tape_functions:complete"),
+    ),
+    Occasion.NEWCOMER: (
+        _patch("tensorflow.python.eager.polymorphic_function.concrete_function:ConcreteFunction",
+               "_call_flat(self, ...)", "elastic.stale_reads:call_function"),
     ),
     Occasion.STRATEGY: (
         _patch("tensorflow.python.checkpoint.checkpoint:TrackableSaver", "save(self, ...)",

@@ -276,9 +276,14 @@ def regrouper_of(group: Group) -> Regrouper | None:
     return _regroupers.get(group)
 
 
+def has_stale_weights() -> bool:
+    """Whether this worker is a newcomer that has passed over some of a job's training."""
+    return any(each.has_stale_weights for each in list(_regroupers.values()))
+
+
 def must_not_save() -> bool:
     """Whether this worker's weights are not the job's yet, so that they would spoil its files."""
-    if is_stale := any(each.has_stale_weights for each in _regroupers.values()):
+    if is_stale := has_stale_weights():
         warn_once("This worker has not joined the job yet, so it leaves saving to the others.")
     return is_stale
 

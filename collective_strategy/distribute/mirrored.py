@@ -124,6 +124,7 @@ class MirroredVariable(LikePlainVariable, _tf.values.MirroredVariable):
         return self._get_on_device_or_primary().sparse_read(indices, name)
 
     def gather_nd(self, indices: TensorLike, name: str | None = None) -> tf.Tensor:
+        self._note_read()
         return self._get_on_device_or_primary().gather_nd(indices, name)
 
     def _update_replica(

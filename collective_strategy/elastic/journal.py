@@ -17,6 +17,8 @@ import cloudpickle
 import tensorflow as tf
 
 from collective_strategy.cluster.elastic.leading import RegroupingError
+from collective_strategy.compat import patching
+from collective_strategy.compat.patches import Occasion
 from collective_strategy.cross_device import Group, objects
 from collective_strategy.cross_device.regrouping import (
     Keeper,
@@ -76,6 +78,7 @@ class Journal:
         _journals[regrouper.group] = regrouper.for_newcomers = self
         self._member.contacts.answer_question = self._answer
         if self.is_behind:
+            patching.install(Occasion.NEWCOMER)
             self._entries.clear()
             self._await(lambda: self._has_joinable_from(1))
 

@@ -165,9 +165,9 @@ class SlowElasticFitTest(parameterized.TestCase):
             assert_same(manager.finish(), expected)
             self.assertIn("back to its backup from step 0 of epoch 2", manager.output())
 
-    @parameterized.parameters("Dense", "Embedding")
-    def test_a_newcomer_that_calls_the_model_is_warned(self, layer):
-        with Manager(functools.partial(scripts.called_between_fits, layer=layer), 2) as manager:
+    @parameterized.product(layer=["Dense", "Embedding"], is_traced=[False, True])
+    def test_a_newcomer_that_calls_the_model_is_warned(self, **options):
+        with Manager(functools.partial(scripts.called_between_fits, **options), 2) as manager:
             manager.train_until(3)
             manager.kill(1)
             manager.train_until(STEPS + 2)

@@ -57,14 +57,16 @@ def everyday(strategy, folder, epochs=EPOCHS):
     return outcome(model, history)
 
 
-def called_between_fits(strategy, folder, layer):
+def called_between_fits(strategy, folder, layer, is_traced):
     x = np.abs(X[:ROWS, :1]).astype("int32")
     with scope(strategy):
         first = layers.Dense(2) if layer == "Dense" else layers.Embedding(9, 2)
         model = keras.Sequential([keras.Input((1,)), first, layers.Flatten()])
         model.compile("sgd", "mse")
+    call = tf.function(model) if is_traced else model
+    call(x)  # The trace is made while the weights are still the job's.
     model.fit(x, Y[:ROWS], BATCH, verbose=0)
-    model(x)
+    call(x)
     return outcome(model, model.fit(x, Y[:ROWS], BATCH, 2, verbose=0))
 
 
