@@ -7,6 +7,7 @@ import io
 import linecache
 import marshal
 import os
+import pkgutil
 import sys
 import types
 from typing import NamedTuple
@@ -15,6 +16,9 @@ import cloudpickle
 
 # What a script is imported as, so that its `if __name__ == "__main__"` block does not run.
 _SCRIPT_NAME = "__worker_main__"
+# Their functions are methods of one global generator. Pickled as such, each would get a copy of
+# it, which no seed reaches and which draws the same in every worker.
+_MODULES_OF_METHODS = ("random", "numpy.random")
 
 
 class PicklerKeepingSource(cloudpickle.Pickler):
@@ -26,6 +30,11 @@ class PicklerKeepingSource(cloudpickle.Pickler):
             cached = linecache.cache.get(value.co_filename, ())
             cell = cached[2] if len(cached) == 4 and cached[1] is None else None
             return _load_code, (marshal.dumps(value), cell)
+        if isinstance(value, types.MethodType | types.BuiltinMethodType):
+            name = getattr(value, "__name__", "")
+            for module in _MODULES_OF_METHODS:
+                if getattr(sys.modules.get(module), name, None) is value:
+                    return pkgutil.resolve_name, (f"{module}:{name}",)
         return super().reducer_override(value)
 
 

@@ -3,6 +3,7 @@
 Both travel as files in the scratch folder of the worker's host.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import pickle
@@ -21,6 +22,7 @@ from collective_strategy.cluster import settings
 from collective_strategy.errors import Fault, fault_of
 
 _LINGERING_SECONDS = 5
+_LONGEST_SECONDS = 1e9  # Timers overflow not far above it.
 
 is_in_call = False
 
@@ -68,18 +70,32 @@ def main() -> None:
         result = call.function(*call.args, **call.kwargs)
         _write(path, Returned(_pickled_result(result, definitions)))
     except BaseException as error:
-        if os.getpid() == process and not isinstance(error, SystemExit):
-            _write(path, _describe(error, definitions))
-            _after(_LINGERING_SECONDS, lambda: os._exit(1))  # Else a thread keeps the error back.
+        if os.getpid() == process:
+            if not isinstance(error, SystemExit):
+                _write(path, _describe(error, definitions))
+            _end_soon(error)
         raise
     patience = settings.startup_timeout()
     _after(_LINGERING_SECONDS, lambda: _announce_wait(patience))
     _after(patience, _stop_waiting)
+    _fail_after(patience + _LINGERING_SECONDS)
+
+
+def _end_soon(error: BaseException) -> None:
+    """Keeps a thread that is still running from holding back the news of a failure."""
+    code = (error.code or 0) if isinstance(error, SystemExit) else 1
+    _after(_LINGERING_SECONDS, lambda: os._exit(code if isinstance(code, int) else 1))
+    _fail_after(2 * _LINGERING_SECONDS)
+
+
+def _fail_after(seconds: float) -> None:
+    """Shows the stacks and exits. Unlike a timer, it works while Python destroys its objects."""
+    faulthandler.dump_traceback_later(min(seconds, _LONGEST_SECONDS), file=2, exit=True)
 
 
 def _after(seconds: float, act: Callable[[], object]) -> None:
     """Acts if the process is still there by then."""
-    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), act)
+    timer = threading.Timer(min(seconds, _LONGEST_SECONDS), act)
     timer.daemon = True
     timer.start()
 

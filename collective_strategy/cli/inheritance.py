@@ -1,18 +1,19 @@
 """What the workers of `launch` inherit from its caller: settings and random generators.
 
-A notebook makes these in its first cell. Without them a function would give other numbers in a
-worker than in the notebook. A library is mentioned to the workers only if the caller has changed
-something in it, since they then have to import it.
+Without them a function would give other numbers in a worker than in the notebook.
 """
 
 import importlib
 import random
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import ModuleType
 from typing import NamedTuple, TypeAlias
+
+from collective_strategy.cli import inherited_settings
+from collective_strategy.logs import ParityWarning
 
 _Step: TypeAlias = Callable[[], object]
 
@@ -28,14 +29,15 @@ class Inheritance(NamedTuple):
     @classmethod
     def from_here(cls) -> "Inheritance":
         """Describes this thread. Its generators then move on, so the next heirs draw otherwise."""
-        settings = tuple(_changed_settings())
+        settings = partial(inherited_settings.write, inherited_settings.read())
+        _warn_of_generators_that_stay()
         with _lock:
             generators = tuple(_hand_over_generators())
         # Of the generators, only TensorFlow's tells whether it was given a seed. Workers may rely
         # on differing if none was, but rank 0, whose weights and batches count, need not differ.
         if _tensorflow_seed() is None:
-            return cls(settings, generators)
-        return cls(settings + generators)
+            return cls((settings,), generators)
+        return cls((settings, *generators))
 
     def adopt(self, is_rank_0: bool) -> None:
         """Makes the calls. None of them runs an op, so a strategy can still set up devices."""
@@ -43,45 +45,29 @@ class Inheritance(NamedTuple):
             step()
 
 
-def _changed_settings() -> Iterator[_Step]:
-    if tf := sys.modules.get("tensorflow"):
-        from collective_strategy.compat import _tf
-
-        if _tf.is_op_determinism_enabled():
-            yield tf.config.experimental.enable_op_determinism
-        if not tf.config.experimental.tensor_float_32_execution_enabled():
-            yield partial(tf.config.experimental.enable_tensor_float_32_execution, False)
-        if tf.config.functions_run_eagerly():
-            yield partial(tf.config.run_functions_eagerly, True)
-    if keras := sys.modules.get("keras"):
-        from keras.src.backend.common.global_state import get_global_attribute
-
-        yield from _changed_in(keras.config, max_epochs=None, max_steps_per_epoch=None)
-        # Keras's own getter would fix the policy, which a later `set_floatx` then could not change.
-        yield from _changed_numerics(keras, get_global_attribute("dtype_policy"))
-    if tf_keras := sys.modules.get("tf_keras"):
-        yield from _changed_numerics(tf_keras, tf_keras.src.mixed_precision.policy._global_policy)
+def _warn_of_generators_that_stay() -> None:
+    """These keep their state in a variable, which a worker could not make without running an op."""
+    keras = sys.modules.get("keras.src.backend.common.global_state")
+    is_seeded = _tensorflow_seed() is not None
+    if keras and is_seeded and keras.get_global_attribute("global_seed_generator"):
+        _warn("The generator that `keras.random` uses when it is given no `seed`")
+    tensorflow = sys.modules.get("tensorflow.python.ops.stateful_random_ops")
+    if tensorflow and tensorflow.global_generator:
+        _warn("`tf.random.get_global_generator()`")
 
 
-def _changed_numerics(keras: ModuleType, policy: object) -> Iterator[_Step]:
-    """Serves both Keras 3 and tf_keras. The policy is None until one has been set or used."""
-    yield from _changed_in(
-        keras.backend, floatx="float32", epsilon=1e-7, image_data_format="channels_last"
+def _warn(generator: str) -> None:
+    warnings.warn(
+        f"{generator} has been used here, and cannot be passed on to workers. If the function "
+        "draws from it, it gets other numbers than it would here. Seed it inside the function.",
+        ParityWarning,
+        stacklevel=6,  # The caller of `launch`.
     )
-    if getattr(policy, "name", None) not in (None, keras.backend.floatx()):
-        yield partial(keras.mixed_precision.set_global_policy, policy)
-
-
-def _changed_in(module: ModuleType, **defaults: object) -> Iterator[_Step]:
-    """For settings that are read by `name()` and written by `set_name(value)`."""
-    for name, default in defaults.items():
-        if (value := getattr(module, name)()) != default:
-            yield partial(getattr(module, f"set_{name}"), value)
 
 
 def _hand_over_generators() -> Iterator[_Step]:
     """Yields steps that copy each global generator, and reseeds it here from its own numbers."""
-    yield partial(_set_python, random.getstate())
+    yield partial(random.setstate, random.getstate())
     random.seed(random.getrandbits(128))
     if numpy := sys.modules.get("numpy.random"):
         yield partial(_set_numpy, type(numpy.get_bit_generator()), numpy.get_state(legacy=False))
@@ -108,13 +94,8 @@ def _tensorflow_seed() -> int | None:
         return None
     from collective_strategy.compat import _tf
 
-    seed: int | None = _tf.context.global_seed()
-    return seed
-
-
-# A generator's own methods would be pickled with a copy of it, and so change only the copy.
-def _set_python(state: tuple[object, ...]) -> None:
-    random.setstate(state)
+    seed = _tf.context.global_seed()
+    return None if seed is None else int(seed)  # It may have been given as a tensor.
 
 
 def _set_numpy(algorithm: type, state: dict[str, object]) -> None:

@@ -33,7 +33,11 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.eager.execute import execute
 from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_def_registry
-from tensorflow.python.framework.config import is_op_determinism_enabled
+from tensorflow.python.framework.config import (
+    disable_op_determinism,
+    enable_op_determinism,
+    is_op_determinism_enabled,
+)
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.op_callbacks import add_op_callback, remove_op_callback
 from tensorflow.python.framework.ops import gradient_registry
@@ -82,8 +86,10 @@ __all__ = [
     "cross_device_ops",
     "device_lib",
     "device_util",
+    "disable_op_determinism",
     "distribute_lib",
     "distribute_utils",
+    "enable_op_determinism",
     "enumerate_registry",
     "execute",
     "gen_resource_variable_ops",

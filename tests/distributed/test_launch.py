@@ -79,6 +79,7 @@ class LaunchTest(parameterized.TestCase):
         ("raise OSError(threading.Lock())", RuntimeError, "OSError: <unlocked"),
         ("os.kill(os.getpid(), signal.SIGKILL)", RuntimeError, "rank 1 was killed"),
         ("sys.exit(3)", RuntimeError, "rank 1 exited with code 3"),
+        ("threading.Timer(600, int).start(); sys.exit(3)", RuntimeError, "1 exited with code 3"),
         ("sys.exit(0)", native.PeerError, "rank 1"),
         ("communicator.barrier(); sys.exit(0)", RuntimeError, "rank 1 exited before it had a"),
         ("collective_strategy.launch(int, 1)", RuntimeError, "cannot launch workers of its own"),
@@ -101,10 +102,30 @@ class LaunchTest(parameterized.TestCase):
             self.assertEqual(collective_strategy.launch(work, 1), [7])
         self.assertIn("any longer for ['straggler']", errors.getvalue())
 
-    @parameterized.parameters(random, np.random)
-    def test_rank_0_goes_on_with_the_callers_numbers_and_the_next_call_has_others(self, source):
+    def test_a_worker_that_hangs_in_a_finalizer_is_named(self):
+        class Stuck:
+            def __del__(self, sleep=time.sleep):
+                sleep(600)
+
+        def work():
+            os.environ["COLLECTIVE_STARTUP_TIMEOUT"] = "2"
+            sys.modules["__main__"].stuck = Stuck()
+
+        with (
+            contextlib.redirect_stderr(io.StringIO()) as errors,
+            self.assertRaisesRegex(RuntimeError, "rank 0 exited with code 1"),
+        ):
+            collective_strategy.launch(work, 1)
+        self.assertIn("in __del__", errors.getvalue())
+
+    @parameterized.parameters((random, "random"), (random, "gauss"), (np.random, "normal"))
+    def test_rank_0_goes_on_with_the_callers_numbers_and_the_next_call_has_others(
+        self, source, name
+    ):
+        imported = getattr(source, name)  # As by `from random import gauss`.
+
         def draw():
-            return source.normalvariate(0, 1) if source is random else source.normal()
+            return imported() if name == "random" else imported(0, 1)
 
         def launch_twice():
             source.seed(1), draw()
@@ -252,6 +273,21 @@ seed_and_draw()
 print(*collective_strategy.launch(in_worker, 2), sep="\\n")
 seed_and_draw()
 print(observe())
+
+def policy_name():
+    return keras.mixed_precision.global_policy().name
+
+class SetsPolicy:  # As a module does that sets it on import.
+    def __reduce__(self):
+        return keras.mixed_precision.set_global_policy, ("mixed_float16",)
+
+keras.mixed_precision.set_global_policy("float64")
+assert collective_strategy.launch(lambda _: policy_name(), 1, [SetsPolicy()]) == ["float64"]
+
+tf.random.set_global_generator(tf.random.Generator.from_seed(1))
+if keras.__name__ == "keras":
+    keras.random.normal([1])
+collective_strategy.launch(int, 1)
 """
 
 
@@ -264,6 +300,9 @@ class InheritanceTest(parameterized.TestCase):
         *workers, caller = result.stdout.splitlines()
         self.assertEqual(workers, [caller] * 2)
         self.assertIn("'mixed_bfloat16', ['float64', 0.001, 'channels_first']", caller)
+        warned = re.findall(r"<string>:\d+: ParityWarning: .*?`(.*?)`", result.stderr)
+        self.assertEqual(warned[:-1], ["keras.random"] if package == "keras" else [])
+        self.assertEqual(warned[-1], "tf.random.get_global_generator()")
 
 
 @pytest.mark.slow
