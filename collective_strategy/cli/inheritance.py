@@ -67,8 +67,6 @@ def _warn(generator: str) -> None:
 
 def _hand_over_generators() -> Iterator[_Step]:
     """Yields steps that copy each global generator, and reseeds it here from its own numbers."""
-    yield partial(random.setstate, random.getstate())
-    random.seed(random.getrandbits(128))
     if numpy := sys.modules.get("numpy.random"):
         yield partial(_set_numpy, type(numpy.get_bit_generator()), numpy.get_state(legacy=False))
         numpy.seed(numpy.randint(2**32, size=4))
@@ -79,6 +77,9 @@ def _hand_over_generators() -> Iterator[_Step]:
     backend = sys.modules.get("tf_keras.src.backend")
     if backend and (generator := getattr(backend._SEED_GENERATOR, "generator", None)):
         yield partial(_set_tf_keras, _split(generator))
+    # It comes last, because importing TensorFlow draws from it.
+    yield partial(random.setstate, random.getstate())
+    random.seed(random.getrandbits(128))
 
 
 def _split(generator: random.Random) -> random.Random:

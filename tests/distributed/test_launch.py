@@ -287,7 +287,8 @@ assert collective_strategy.launch(lambda _: policy_name(), 1, [SetsPolicy()]) ==
 tf.random.set_global_generator(tf.random.Generator.from_seed(1))
 if keras.__name__ == "keras":
     keras.random.normal([1])
-collective_strategy.launch(int, 1)
+random.seed(5)  # This worker imports TensorFlow only because of the seed.
+assert collective_strategy.launch(random.random, 1) == [random.Random(5).random()]
 """
 
 
