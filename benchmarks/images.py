@@ -47,7 +47,10 @@ class Pages(keras.utils.PyDataset):
 
 
 def time_images(strategy: tf.distribute.Strategy) -> dict[str, float]:
-    """Returns the seconds of a step in the fastest epoch, for each way to load the images."""
+    """Returns the seconds of a step in the fastest epoch, for each way to load the images.
+
+    It leaves out the time between epochs, in which TensorFlow alone can idle for seconds.
+    """
 
     def seconds_a_step(data: tf.data.Dataset | Pages) -> float:
         with strategy.scope():
@@ -57,10 +60,10 @@ def time_images(strategy: tf.distribute.Strategy) -> dict[str, float]:
             model.compile(keras.optimizers.SGD(1e-6), loss, jit_compile=False)
         ends: list[float] = []
         clock = keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: ends.append(time.perf_counter())
+            on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
         )
         model.fit(data, epochs=EPOCHS, shuffle=False, verbose=0, callbacks=[clock])
-        return float(np.diff(ends).min()) / (IMAGES // BATCH)
+        return float(np.diff(np.reshape(ends, (EPOCHS, -1))[1:]).mean(axis=1).min())
 
     jpegs = make_jpegs()
     with tempfile.NamedTemporaryFile() as file:
