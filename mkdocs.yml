@@ -69,6 +69,7 @@ plugins:
           paths: [.]
           options:
             allow_inspection: false # It reads the source, and so needs no build and no TensorFlow.
+            docstring_section_style: list # A table of parameters is wider than the page.
             docstring_style: google
             filters: ["!^_"]
             heading_level: 3
