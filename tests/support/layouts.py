@@ -86,13 +86,16 @@ def _in_worker(layout, body, args):
 
 
 def _forget_earlier_tests():
-    """Drops the seeds, Keras settings and messages that other tests have left in this worker.
+    """Drops the seeds, settings, strategies and messages that other tests left in this worker.
 
     Which tests those were varies from one run to the next.
     """
     import keras
     import tensorflow as tf
 
+    from collective_strategy.keras.fit import calls
+
+    calls.strategies.clear()  # While one is alive, a model from outside any scope gives a warning.
     keras.backend.clear_session(free_memory=False)
     tf.random.set_seed(None)
     logs.warn_once.cache_clear()
