@@ -308,17 +308,17 @@ class InheritanceTest(parameterized.TestCase):
 
 @pytest.mark.slow
 class NotebookTest(parameterized.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        super().setUpClass()
-        cls.manager = KernelManager(ip="127.0.0.1")
-        cls.manager.kernel_spec.argv[0] = sys.executable
-        cls.manager.start_kernel(env=ENVIRONMENT)
-        cls.addClassCleanup(cls.manager.shutdown_kernel, now=True)
-        cls.client = cls.manager.client()
-        cls.client.start_channels()
-        cls.addClassCleanup(cls.client.stop_channels)
-        cls.client.wait_for_ready(DEADLINE)
+    def setUp(self):
+        """Starts a new kernel, because one test's seed would reach the next test's workers."""
+        super().setUp()
+        self.manager = KernelManager(ip="127.0.0.1")
+        self.manager.kernel_spec.argv[0] = sys.executable
+        self.manager.start_kernel(env=ENVIRONMENT)
+        self.addCleanup(self.manager.shutdown_kernel, now=True)
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.addCleanup(self.client.stop_channels)
+        self.client.wait_for_ready(DEADLINE)
 
     def execute(self, cell, typed=(), interrupt_after=None):
         """Returns the cell's output, with its prompts, and the name and text of its error."""
@@ -354,7 +354,7 @@ class NotebookTest(parameterized.TestCase):
     @parameterized.parameters("pass", "breakpoint()")
     def test_an_interrupt_stops_the_workers_and_the_kernel_goes_on(self, waiting):
         cell = f"""
-            import os, time, collective_strategy
+            import os, time, tensorflow, collective_strategy
             def wait():
                 print("pid", os.getpid())
                 {waiting}
